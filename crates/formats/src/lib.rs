@@ -1,0 +1,1 @@
+//! The file formats that ackline reads and writes.

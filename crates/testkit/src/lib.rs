@@ -1,0 +1,1 @@
+//! The conformance suite and test doubles for ackline drivers.
