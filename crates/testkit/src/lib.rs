@@ -1,1 +1,3 @@
 //! The conformance suite and test doubles for ackline drivers.
+
+pub mod proxy;
