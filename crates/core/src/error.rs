@@ -154,6 +154,19 @@ impl Error {
         self.edit(|details| details.in_doubt = true)
     }
 
+    /// The same error for a message that is known not to be stored.
+    pub fn not_sent(self) -> Self {
+        if !self.0.in_doubt {
+            return self;
+        }
+        self.edit(|details| details.in_doubt = false)
+    }
+
+    /// Whether one message's own size or content is at fault, so that others can still succeed.
+    pub fn is_about_the_message(&self) -> bool {
+        matches!(self.0.kind, ErrorKind::TooLarge | ErrorKind::Rejected | ErrorKind::Data)
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

@@ -12,10 +12,12 @@ mod driver;
 mod error;
 mod options;
 mod position;
+mod quantity;
 mod record;
 mod sink;
 mod source;
 mod time;
+mod time_text;
 
 pub use address::Address;
 pub use admin::{
@@ -30,10 +32,12 @@ pub use driver::{Capabilities, Clock, Driver, Link, Locate, Model};
 pub use error::{Error, ErrorClass, ErrorKind, Result};
 pub use options::Options;
 pub use position::{Mark, Position, Positions, Shard};
+pub use quantity::{parse_duration, parse_size};
 pub use record::{Header, Headers, Record, RecordRef};
 pub use sink::{Fate, Limits, Order, Outcomes, Place, SendContext, Sink, SinkSpec};
 pub use source::{
-    Assignment, Budget, Delivery, Fetched, Lease, Leased, LogEvent, LogSource, QueueEvent,
-    QueueSource, Settle, Source, SourceSpec,
+    Assignment, Budget, Delivery, Fetched, KeyOrder, Lease, Leased, LogEvent, LogSource,
+    QueueEvent, QueueSource, Settle, Source, SourceSpec,
 };
 pub use time::Time;
+pub use time_text::TimeUnit;

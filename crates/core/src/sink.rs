@@ -107,6 +107,19 @@ pub enum Fate {
     Failed(Error),
 }
 
+impl Fate {
+    /// The fate of the message that comes `count` after the first.
+    #[inline]
+    pub fn after(&self, count: u64) -> Self {
+        match self {
+            Self::Stored(Some(place)) => {
+                Self::Stored(Some(Place { offset: place.offset + count, ..*place }))
+            }
+            other => other.clone(),
+        }
+    }
+}
+
 /// The fate of every message of a batch, in order, so that a clean batch takes one entry.
 #[derive(Clone, Debug, Default)]
 pub struct Outcomes(Vec<(usize, Fate)>);

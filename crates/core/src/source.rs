@@ -136,6 +136,20 @@ pub struct Lease {
     pub max_receives: usize,
     /// The most receipts in one `settle`.
     pub max_settle: usize,
+    /// The order that the queue keeps. Where it keeps one, the engine redelivers a nacked message
+    /// by itself, and holds back the later ones of its key.
+    pub order: KeyOrder,
+}
+
+/// The order in which a queue delivers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyOrder {
+    /// Any.
+    None,
+    /// Messages with the same key come in order.
+    Keyed,
+    /// The same, and messages with no key count as one key.
+    KeyedAndKeyless,
 }
 
 /// What a queue source has to tell.

@@ -1,0 +1,252 @@
+//! Times as people and programs write them.
+
+use std::str::FromStr;
+
+use jiff::{
+    Timestamp,
+    civil::{Date, DateTime},
+    fmt::{rfc2822, strtime},
+    tz::Offset,
+};
+
+use crate::{Error, Result, Time, parse_duration};
+
+/// What a number that stands for a time counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeUnit {
+    /// Seconds since 1970.
+    Seconds,
+    /// Milliseconds since 1970.
+    Millis,
+    /// Microseconds since 1970.
+    Micros,
+    /// Nanoseconds since 1970.
+    Nanos,
+    /// Seconds since 6 January 1980, leap seconds included.
+    Gps,
+}
+
+impl FromStr for TimeUnit {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.to_lowercase().as_str() {
+            "s" => Ok(Self::Seconds),
+            "ms" => Ok(Self::Millis),
+            "us" | "µs" => Ok(Self::Micros),
+            "ns" => Ok(Self::Nanos),
+            "gps" => Ok(Self::Gps),
+            _ => Err(Error::usage(format!("`{text}` is not a time unit"))
+                .remedy("Use s, ms, us, ns or gps")),
+        }
+    }
+}
+
+impl TimeUnit {
+    /// The Unix unit in which this number falls between 1973 and 5138, or seconds if it is small.
+    fn fitting(number: f64) -> Self {
+        match number.abs() {
+            ..1e11 => Self::Seconds,
+            ..1e14 => Self::Millis,
+            ..1e17 => Self::Micros,
+            _ => Self::Nanos,
+        }
+    }
+
+    /// Decimal text in this unit. It never passes through a float, which would round nanoseconds.
+    fn read(self, number: &str) -> Option<Time> {
+        let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let fraction = &fraction[..fraction.len().min(18)];
+        let digits = (whole.bytes().chain(fraction.bytes()).filter(u8::is_ascii_digit))
+            .try_fold(0_i128, |sum, digit| {
+                sum.checked_mul(10)?.checked_add((digit - b'0').into())
+            })?;
+        let scale = match self {
+            Self::Seconds | Self::Gps => 9,
+            Self::Millis => 6,
+            Self::Micros => 3,
+            Self::Nanos => 0,
+        } + i32::from(exponent.parse::<i16>().ok()?)
+            - fraction.len() as i32;
+        let power = 10_i128.checked_pow(scale.unsigned_abs())?;
+        let size = if scale < 0 { digits / power } else { digits.checked_mul(power)? };
+        let mut nanos = if whole.starts_with('-') { -size } else { size };
+        if self == Self::Gps {
+            let gps = hifitime::Duration::from_total_nanoseconds(nanos);
+            nanos = hifitime::Epoch::from_gpst_duration(gps).to_unix_duration().total_nanoseconds();
+        }
+        from_wide(nanos)
+    }
+}
+
+impl Time {
+    /// Reads a time that stands in data: a number in `unit`, or a date with or without a time of
+    /// day, in UTC unless it says otherwise. With no unit, a number's size tells which of the Unix
+    /// units it counts. A date whose day and month could be swapped is refused.
+    pub fn parse(text: &str, unit: Option<TimeUnit>) -> Result<Self> {
+        let text = text.trim();
+        let shown = || text.chars().take(64).collect::<String>();
+        let out_of_range = || {
+            Error::usage(format!("the time `{}` is not between 1678 and 2261", shown()))
+                .remedy("Check its unit")
+        };
+        if let Some(number) = text.parse::<f64>().ok().filter(|number| number.is_finite()) {
+            if unit.is_none() && text.len() == 8 && text.parse::<Date>().is_ok() {
+                return Err(Error::usage(format!("`{text}` could be a date or Unix seconds"))
+                    .remedy("Write a date as 2018-02-03, or state the unit"));
+            }
+            return unit.unwrap_or(TimeUnit::fitting(number)).read(text).ok_or_else(out_of_range);
+        }
+        match calendar_time(text)? {
+            Some(time) => from_wide(time.as_nanosecond()).ok_or_else(out_of_range),
+            None => Err(Error::usage(format!("`{}` is not a time", shown()))
+                .remedy("Write it as 2018-02-03, 2018-02-03T12:00:00Z or Unix seconds")),
+        }
+    }
+}
+
+/// Reads a time that a user typed: what [`Time::parse`] takes, `now`, a distance from now such as
+/// `-2h`, or `gps:1400000000`.
+impl FromStr for Time {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let lower = text.trim().to_lowercase();
+        if let Some(number) = lower.strip_prefix("gps:") {
+            return Self::parse(number, Some(TimeUnit::Gps));
+        }
+        let distance = match lower.strip_prefix("now").unwrap_or(&lower).split_at_checked(1) {
+            None if lower == "now" => Some(0),
+            Some(("-", rest)) => parse_duration(rest).ok().map(|by| -(by.as_nanos() as i128)),
+            Some(("+", rest)) => parse_duration(rest).ok().map(|by| by.as_nanos() as i128),
+            _ => None,
+        };
+        let relative = distance.and_then(|by| from_wide(i128::from(Self::now().nanos()) + by));
+        relative.map_or_else(|| Self::parse(text, None), Ok)
+    }
+}
+
+/// The lowest value is left out, since a batch uses it for "no time".
+fn from_wide(nanos: i128) -> Option<Time> {
+    i64::try_from(nanos).ok().filter(|nanos| *nanos != i64::MIN).map(Time::from_nanos)
+}
+
+const DATES: &[&str] = &[
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%d.%m.%Y",
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%d-%m-%Y",
+    "%m-%d-%Y",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%d-%b-%Y",
+    "%b %d, %Y",
+    "%B %d, %Y",
+    "%b %d %Y",
+    "%B %d %Y",
+];
+const CLOCKS: &[&str] = &["", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p"];
+
+fn calendar_time(text: &str) -> Result<Option<Timestamp>> {
+    if let Ok(time) = text.parse() {
+        return Ok(Some(time));
+    }
+    let utc = |time: DateTime| Offset::UTC.to_timestamp(time).ok();
+    let plain = [" UTC", " GMT", " utc"].iter().find_map(|zone| text.strip_suffix(zone));
+    let plain = plain.unwrap_or(text);
+    // A zone in brackets with no offset would be parsed and ignored.
+    if let (Ok(time), false) = (plain.parse(), plain.contains('[')) {
+        return Ok(utc(time));
+    }
+    if let Ok(time) = rfc2822::DateTimeParser::new().parse_timestamp(text) {
+        return Ok(Some(time));
+    }
+    let mut readings = DATES.iter().filter_map(|date| {
+        let (date, used) = strtime::BrokenDownTime::parse_prefix(date, plain).ok()?;
+        // A year of two digits would be read as one of the first century.
+        let date = date.to_date().ok().filter(|date| date.year() >= 1000)?;
+        let clock = CLOCKS.iter().find_map(|clock| strtime::parse(clock, &plain[used..]).ok())?;
+        utc(date.to_datetime(clock.to_time().unwrap_or_default()))
+    });
+    let first = readings.next();
+    if readings.any(|other| Some(other) != first) {
+        return Err(Error::usage(format!("in `{text}` the day and the month could be swapped"))
+            .remedy("Write the date as year-month-day"));
+    }
+    Ok(first)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> String {
+        text.parse::<Time>().unwrap_or_else(|error| panic!("{text}: {error}")).to_string()
+    }
+
+    #[test]
+    fn every_spelling_gives_the_same_time() {
+        for text in [
+            "2018-02-23T15:30:00Z",
+            "2018-02-23t16:30:00+01:00",
+            "2018-02-23 15:30",
+            "2018-02-23 15:30:00 UTC",
+            "2018/2/23 15:30:00",
+            "23.02.2018 15:30",
+            "2/23/2018 3:30 PM",
+            "23/02/2018 15:30",
+            "Feb 23, 2018 15:30",
+            "23 february 2018 15:30",
+            "Fri, 23 Feb 2018 15:30:00 GMT",
+            "1519399800",
+            "1519399800000",
+            "1.5193998E+12",
+            "1519399800000000000",
+            "GPS:1203435018",
+        ] {
+            assert_eq!(read(text), "2018-02-23T15:30:00Z", "{text}");
+        }
+        assert_eq!(read("2018-02-03"), "2018-02-03T00:00:00Z");
+    }
+
+    #[test]
+    fn a_number_keeps_its_nanoseconds_and_its_sign() {
+        assert_eq!(read("1519399800.123456789"), "2018-02-23T15:30:00.123456789Z");
+        assert_eq!(Time::parse("-1.5", Some(TimeUnit::Millis)).unwrap().nanos(), -1_500_000);
+    }
+
+    #[test]
+    fn gps_time_counts_the_leap_seconds_of_its_day() {
+        assert_eq!(read("gps:0"), "1980-01-06T00:00:00Z");
+        assert_eq!(read("gps:1126259462"), "2015-09-14T09:50:45Z");
+    }
+
+    #[test]
+    fn a_distance_counts_from_now() {
+        let before = Time::now().nanos();
+        let time = "-2h".parse::<Time>().unwrap().nanos() + 7_200_000_000_000;
+        assert!((before..=Time::now().nanos()).contains(&time));
+    }
+
+    #[test]
+    fn doubt_is_refused_with_its_cause() {
+        for (text, cause) in [
+            ("03/02/2018", "swapped"),
+            ("20180203", "date or Unix seconds"),
+            ("9999-01-01", "not between"),
+            ("1e300", "not between"),
+            ("2/23/18", "not a time"),
+            ("2018-02-30", "not a time"),
+            ("2018-02-03 12:00 CET", "not a time"),
+            ("nan", "not a time"),
+            ("", "not a time"),
+        ] {
+            let error = text.parse::<Time>().unwrap_err().to_string();
+            assert!(error.contains(cause), "{text}: {error}");
+        }
+    }
+}
