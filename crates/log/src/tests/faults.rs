@@ -1,0 +1,143 @@
+//! Single faults, and what users are told of them.
+
+use std::{fs, os::unix::fs::FileExt};
+
+use ackline_core::{Error, ErrorKind, Fate, Outcomes, Position, TrimSpec};
+use fastrand::Rng;
+
+use super::{
+    batch_of,
+    faulty_disk::{Fault, FaultyDisk},
+    read_all,
+};
+use crate::{
+    driver::mark,
+    group::Member,
+    seek, segment,
+    stream::Stream,
+    trim,
+    verify::{Mode, verify},
+    write::Writer,
+};
+
+fn send(writer: &mut Writer, value: &str) -> Outcomes {
+    writer.send(&batch_of(&[value.to_owned()]), &[])
+}
+
+fn failure(outcomes: &Outcomes) -> &Error {
+    match outcomes.runs() {
+        [(_, Fate::Failed(error))] => error,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_full_disk_is_named_loses_nothing_and_can_be_trimmed() {
+    let disk = FaultyDisk::new();
+    let config = disk.config("");
+    let mut writer = Writer::open(&config, None).unwrap();
+    send(&mut writer, "a");
+    send(&mut writer, "b");
+
+    disk.fail(Fault::Full, 1);
+    let outcomes = send(&mut writer, &"c".repeat(20_000));
+    let error = failure(&outcomes);
+    assert!(!error.is_in_doubt());
+    assert!(error.to_string().contains(".seg: No space left"), "{error}");
+    assert_eq!(read_all(&config).unwrap(), [(0, "a".into()), (1, "b".into())]);
+
+    for before in [1, 2] {
+        let spec = TrimSpec { before: vec![mark(Position::at(before))], ..TrimSpec::default() };
+        assert_eq!(trim::trim(&Stream::open(&config).unwrap(), spec).unwrap().messages, 1);
+    }
+    disk.heal();
+    send(&mut writer, "d");
+    assert_eq!(read_all(&config).unwrap(), [(2, "d".into())]);
+}
+
+#[test]
+fn a_write_whose_sync_failed_is_taken_back() {
+    let disk = FaultyDisk::new();
+    let config = disk.config("");
+    let mut writer = Writer::open(&config, None).unwrap();
+    disk.fail(Fault::Once, 2);
+    let outcomes = send(&mut writer, "lost");
+    assert!(failure(&outcomes).message().starts_with("cannot sync"));
+    assert!(!failure(&outcomes).is_in_doubt());
+    send(&mut writer, "kept");
+    assert_eq!(read_all(&config).unwrap(), [(0, "kept".into())]);
+}
+
+#[test]
+fn a_read_only_stream_is_read_whole_even_if_its_head_lags() {
+    let disk = FaultyDisk::new();
+    let mut writer = Writer::open(&disk.config(""), None).unwrap();
+    send(&mut writer, "a");
+    send(&mut writer, "b");
+    let disk = disk.cut_power(&mut Rng::with_seed(0), 0.0);
+    disk.fail(Fault::ReadOnly, 0);
+
+    let config = disk.config("");
+    assert_eq!(read_all(&config).unwrap(), [(0, "a".into()), (1, "b".into())]);
+    assert_eq!(verify(&config, Mode::Report).unwrap().messages, 2);
+    let joined = Member::join(Stream::open(&config).unwrap(), "g", false, None);
+    for error in [Writer::open(&config, None).err().unwrap(), joined.err().unwrap()] {
+        assert!(error.to_string().contains("streams/s: Read-only file system"), "{error}");
+    }
+}
+
+#[test]
+fn a_cursor_is_refused_once_its_offset_holds_another_message() {
+    let disk = FaultyDisk::new();
+    let mut writer = Writer::open(&disk.config("durability=os"), None).unwrap();
+    let [(_, Fate::Stored(Some(place)))] = *send(&mut writer, "lost").runs() else { panic!() };
+    let cursor = Position { offset: 1, check: place.check };
+
+    let config = disk.cut_power(&mut Rng::with_seed(0), 0.0).config("");
+    let check = || seek::check(&Stream::open(&config).unwrap(), cursor).unwrap_err();
+    assert!(check().message().contains("past the end"));
+    send(&mut Writer::open(&config, None).unwrap(), "other");
+    assert_eq!(check().kind(), ErrorKind::Cursor);
+}
+
+#[test]
+fn damage_past_a_lagging_head_is_not_taken_for_a_torn_tail() {
+    let disk = FaultyDisk::new();
+    let mut writer = Writer::open(&disk.config(""), None).unwrap();
+    for value in ["first", "second", "third"] {
+        send(&mut writer, value);
+    }
+    let config = disk.cut_power(&mut Rng::with_seed(0), 0.0).config("");
+    let path = config.dir.path.join(segment::name(0));
+    let middle = fs::metadata(&path).unwrap().len() / 2;
+    fs::OpenOptions::new().write(true).open(path).unwrap().write_all_at(b"?", middle).unwrap();
+
+    assert_eq!(read_all(&config).unwrap_err().kind(), ErrorKind::Corrupt);
+    let report = verify(&config, Mode::Report).unwrap();
+    assert_eq!((report.messages, report.damage[0].offsets.clone()), (2, 1..2));
+}
+
+#[test]
+fn a_repair_that_is_cut_short_can_be_run_again() {
+    for calls in 0..40 {
+        let disk = FaultyDisk::new();
+        let config = disk.config("");
+        let mut writer = Writer::open(&config, None).unwrap();
+        for value in ["first", "second", "third"] {
+            send(&mut writer, value);
+        }
+        writer.close().unwrap();
+        let file = config.dir.create(&segment::name(0)).unwrap();
+        file.write(3, &[b"?"]).unwrap();
+        file.set_len(file.len().unwrap() - 7).unwrap();
+        file.sync().unwrap();
+
+        disk.fail(Fault::Killed, calls);
+        let _ = verify(&config, Mode::Repair);
+        let config = disk.cut_power(&mut Rng::with_seed(calls as u64), 0.5).config("");
+        verify(&config, Mode::Repair).unwrap();
+        let report = verify(&config, Mode::Report).unwrap();
+        let damage: Vec<_> = report.damage.iter().map(|d| (d.offsets.clone(), d.repaired)).collect();
+        assert_eq!((report.messages, damage), (1, vec![(0..1, true), (2..3, true)]));
+    }
+}
