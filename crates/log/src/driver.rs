@@ -197,7 +197,8 @@ fn list(config: &Config) -> Result<Vec<Listing>> {
     let mut listings = Vec::new();
     for name in root.list()? {
         let dir = root.child(&name);
-        let name = if config.bare { name } else { format!("file://{}", dir.path.display()) };
+        let path = dir.path.to_string_lossy().replace('%', "%25").replace('?', "%3F");
+        let name = if config.bare { name } else { format!("file://{path}") };
         let config = Config { name, dir, ..config.clone() };
         match Stream::open(&config).and_then(|stream| listing(&stream)) {
             Ok(listing) => listings.push(listing),

@@ -1,0 +1,101 @@
+//! A stream that was written in format 1, and that every release must open. It is never rewritten:
+//! a new format gets a new sample beside it.
+
+use std::path::Path;
+
+use ackline_core::{
+    Bytes, Clock, ErrorKind, Fate, Header, Locate, Position, QueueEvent, Record, SourceSpec, Time,
+};
+
+use crate::fixture::*;
+
+/// Offsets 0 to 4 are trimmed, and 10 to 19 were damaged and set aside.
+fn plain() -> Vec<Record> {
+    let timed = |(record, second): (Record, i64)| record.time(Time::from_millis(second * 1000));
+    numbered(0..40).into_iter().zip(0..).map(timed).collect()
+}
+
+/// Offsets 40 to 44, from the producer `sample`. The last was sent with no time.
+fn awkward() -> Vec<Record> {
+    let time = Time::from_nanos(-1);
+    let mut headed = Record::new("headers").header("a", "1").header("a", "").time(time);
+    headed.headers.push(Header { name: Bytes::from_static(b"\xff"), value: None });
+    vec![
+        Record::new((0..=255).collect::<Vec<u8>>()).key(&b"\xfe"[..]).time(time),
+        Record::default().key("tombstone").time(time),
+        Record::new("").key("").time(time),
+        headed,
+        Record::new("no time"),
+    ]
+}
+
+fn sample() -> Log {
+    Log::copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/format-1"))
+}
+
+#[tokio::test]
+async fn the_sample_gives_back_its_messages_and_its_history() {
+    let log = sample();
+    let mut expected = [&plain()[5..10], &plain()[20..], &awkward()].concat();
+    expected[29].time = Some(Time::from_nanos(WRITTEN));
+    assert_eq!(log.read().await, expected);
+    assert_eq!(log.identity().await.unwrap(), IDENTITY);
+    assert_eq!(log.offset(Locate::Time(Clock::Event, Time::from_millis(32_500))).await, 33);
+    assert_eq!(log.offset(Locate::Time(Clock::Append, Time::from_nanos(WRITTEN))).await, 40);
+    assert_eq!(log.info().await.unwrap().details["retention"], "1000000 bytes");
+
+    let report = log.verify().await.unwrap();
+    let damage: Vec<_> = report.damage.iter().map(|d| (d.offsets.clone(), d.repaired)).collect();
+    assert_eq!((report.messages, damage), (30, vec![(10..20, true)]));
+
+    let mut start = at(0);
+    start[0].position = Position { offset: 42, check: WRITTEN as u64 };
+    let source = log.reader(SourceSpec { start, ..SourceSpec::default() }).await.unwrap();
+    assert_eq!(drain(&*source).await.0, expected[27..]);
+}
+
+#[tokio::test]
+async fn the_samples_groups_and_producer_go_on_where_they_were() {
+    let log = sample();
+    assert_eq!(drain(&*log.member("Billing").await.unwrap()).await.0[0], plain()[25]);
+
+    let (worker, mut unacked) = (log.worker("workers", Some(30)).await.unwrap(), Vec::new());
+    while let QueueEvent::Messages(leased) = worker.receive(WAITING).await.unwrap() {
+        let counts = leased.deliveries.iter().map(|delivery| delivery.count.unwrap());
+        unacked.extend(numbers(&records(&leased.batch)).into_iter().zip(counts));
+    }
+    assert_eq!(unacked, [(20, 2), (21, 2), (27, 2), (28, 1), (29, 1)]);
+
+    let sink = log.writer(Some("sample")).await.unwrap();
+    assert!(matches!(send(&*sink, 0, &awkward()).await[..], [(5, Fate::Duplicate)]));
+    let [(1, Fate::Failed(error))] = &send(&*sink, 4, &numbered(0..1)).await[..] else { panic!() };
+    assert_eq!(error.kind(), ErrorKind::Sequence);
+    assert_eq!(store(&*sink, 5, &numbered(0..1)).await, 45);
+}
+
+const IDENTITY: &str = "";
+const WRITTEN: i64 = 0;
+
+#[tokio::test]
+#[ignore]
+async fn make_sample() {
+    use ackline_core::*;
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/format-1");
+    let _ = std::fs::remove_dir_all(&path);
+    let log = Log::at(&path, "segment_bytes=2000");
+    log.create(&CreateSpec { shards: None, retention: Retention { max_age: None, max_bytes: Some(1_000_000) } }).await.unwrap();
+    let sink = log.writer(None).await.unwrap();
+    for b in plain().chunks(10) { store(&*sink, 0, b).await; }
+    sink.close().await.unwrap();
+    let sink = log.writer(Some("sample")).await.unwrap();
+    store(&*sink, 0, &awkward()).await;
+    sink.close().await.unwrap();
+    flip(&log.segments()[0], 1500);
+    log.repair().await.unwrap();
+    log.trim(&TrimSpec { before: at(5), ..Default::default() }).await.unwrap();
+    log.member("Billing").await.unwrap().commit(&at(25)).await.unwrap();
+    let w = log.worker("workers", None).await.unwrap();
+    settle(&*w, &take(&*w, 5).await, 0..5, Settle::Ack).await;
+    settle(&*w, &take(&*w, 8).await, 2..7, Settle::Ack).await;
+    println!("SAMPLE {} {}", log.identity().await.unwrap(), log.read().await[29].time.unwrap().nanos());
+}
