@@ -123,21 +123,22 @@ impl Dir {
     /// Makes the folder and those above it, so that they survive a loss of power.
     pub fn make(&self) -> Result<()> {
         let Some(parent) = self.parent() else { return Ok(()) };
-        if !parent.path.is_dir() {
+        if !self.path.is_dir() {
             parent.make()?;
-        }
-        match fs::create_dir(&self.path) {
-            Err(_) if self.path.is_dir() => {}
-            made => made.map_err(failed("make the folder", &self.path))?,
+            match fs::create_dir(&self.path) {
+                Err(_) if self.path.is_dir() => {}
+                made => made.map_err(failed("make the folder", &self.path))?,
+            }
         }
         // Also when it was there: whoever made it may have died before this line.
         parent.sync()
     }
 
     pub fn sync(&self) -> Result<()> {
+        use io::ErrorKind::{InvalidInput, PermissionDenied};
         match self.disk.sync_dir(&self.path) {
-            // A folder that we may pass through but not read cannot be synced by us.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+            // We may not read the folder, or its file system has no such call.
+            Err(error) if matches!(error.kind(), PermissionDenied | InvalidInput) => Ok(()),
             synced => synced.map_err(failed("sync", &self.path)),
         }
     }

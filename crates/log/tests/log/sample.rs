@@ -9,6 +9,11 @@ use ackline_core::{
 
 use crate::fixture::*;
 
+const IDENTITY: &str = "18f5c0b04f84384dd1ecd5908b739d38";
+
+/// The append time of offsets 40 to 44.
+const WRITTEN: i64 = 1_798_555_489_750_421_534;
+
 /// Offsets 0 to 4 are trimmed, and 10 to 19 were damaged and set aside.
 fn plain() -> Vec<Record> {
     let timed = |(record, second): (Record, i64)| record.time(Time::from_millis(second * 1000));
@@ -71,31 +76,4 @@ async fn the_samples_groups_and_producer_go_on_where_they_were() {
     let [(1, Fate::Failed(error))] = &send(&*sink, 4, &numbered(0..1)).await[..] else { panic!() };
     assert_eq!(error.kind(), ErrorKind::Sequence);
     assert_eq!(store(&*sink, 5, &numbered(0..1)).await, 45);
-}
-
-const IDENTITY: &str = "";
-const WRITTEN: i64 = 0;
-
-#[tokio::test]
-#[ignore]
-async fn make_sample() {
-    use ackline_core::*;
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/format-1");
-    let _ = std::fs::remove_dir_all(&path);
-    let log = Log::at(&path, "segment_bytes=2000");
-    log.create(&CreateSpec { shards: None, retention: Retention { max_age: None, max_bytes: Some(1_000_000) } }).await.unwrap();
-    let sink = log.writer(None).await.unwrap();
-    for b in plain().chunks(10) { store(&*sink, 0, b).await; }
-    sink.close().await.unwrap();
-    let sink = log.writer(Some("sample")).await.unwrap();
-    store(&*sink, 0, &awkward()).await;
-    sink.close().await.unwrap();
-    flip(&log.segments()[0], 1500);
-    log.repair().await.unwrap();
-    log.trim(&TrimSpec { before: at(5), ..Default::default() }).await.unwrap();
-    log.member("Billing").await.unwrap().commit(&at(25)).await.unwrap();
-    let w = log.worker("workers", None).await.unwrap();
-    settle(&*w, &take(&*w, 5).await, 0..5, Settle::Ack).await;
-    settle(&*w, &take(&*w, 8).await, 2..7, Settle::Ack).await;
-    println!("SAMPLE {} {}", log.identity().await.unwrap(), log.read().await[29].time.unwrap().nanos());
 }
