@@ -237,8 +237,10 @@ impl Disk for FaultyDisk {
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
         let mut state = self.state.lock();
         state.step(false)?;
-        let names = state.names(path);
-        state.folders.insert(path.to_owned(), names);
+        if path.starts_with(self.root.path()) {
+            let names = state.names(path);
+            state.folders.insert(path.to_owned(), names);
+        }
         Ok(())
     }
 
