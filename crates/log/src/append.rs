@@ -77,7 +77,7 @@ impl Turn<'_> {
             return Ok(());
         }
         // Should we die after making the file, this keeps others from adding to the old one.
-        self.head.state = State::Rolling;
+        self.head.state = State::Unsettled;
         stream.publish(&mut self.head, &self.held)?;
         stream.sync_head()?;
         stream.dir().create(&segment::name(self.head.end.offset))?;

@@ -43,7 +43,9 @@ impl Config {
         let (name, folder) = if scheme.is_empty() {
             if !path.is_empty() {
                 check_name("stream", &path).map_err(|error| match path.contains('/') {
-                    true => error.remedy("To name a stream by its folder, write file:///folder/stream"),
+                    true => {
+                        error.remedy("To name a stream by its folder, write file:///folder/stream")
+                    }
                     false => error,
                 })?;
             }
@@ -53,7 +55,9 @@ impl Config {
             (path.clone(), root.join(path))
         } else if !["", "localhost"].contains(&host.as_str()) {
             return Err(Error::usage(format!("`file://{host}` does not start at the root folder"))
-                .remedy("Write three slashes and the full path, as in file:///srv/streams/orders"));
+                .remedy(
+                    "Write three slashes and the full path, as in file:///srv/streams/orders",
+                ));
         } else if root.is_some() {
             return Err(Error::usage("option `dir` applies only to a bare name"));
         } else {
@@ -70,9 +74,10 @@ impl Config {
             options.take_with("segment_bytes", "a size from 1KiB to 1GiB", |value| {
                 parse_size(value).ok().filter(|size| (1 << 10..=1 << 30).contains(size))
             })?;
-        let lock_timeout = options.take_with("lock_timeout", "a duration such as 10s", |value| {
-            parse_duration(value).ok()
-        })?;
+        let lock_timeout =
+            options.take_with("lock_timeout", "a duration such as 10s", |value| {
+                parse_duration(value).ok()
+            })?;
         let allow_network = options.take_with("network_fs", "allow or refuse", |value| {
             ["allow", "refuse"].contains(&value).then(|| value == "allow")
         })?;
@@ -107,8 +112,9 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     }
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     if !name.bytes().all(allowed) || name.bytes().all(|byte| byte == b'.') {
-        return Err(Error::usage(format!("{name:?} is not a {what} name"))
-            .remedy("Use the letters a to z and A to Z, digits, `.`, `_` and `-`, and not dots alone"));
+        return Err(Error::usage(format!("{name:?} is not a {what} name")).remedy(
+            "Use the letters a to z and A to Z, digits, `.`, `_` and `-`, and not dots alone",
+        ));
     }
     Ok(())
 }

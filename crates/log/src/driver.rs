@@ -191,8 +191,8 @@ fn listing(stream: &Stream) -> Result<Listing> {
 /// The streams in the folder that the address names or, if it names a stream, beside that.
 fn list(config: &Config) -> Result<Vec<Listing>> {
     let is_stream = |config: &Config| !matches!(folder::find(config), Ok(None));
-    let names_folder =
-        config.name.is_empty() || config.name.starts_with("file:") && !is_stream(config) && config.dir.path.is_dir();
+    let names_folder = config.name.is_empty()
+        || config.name.starts_with("file:") && !is_stream(config) && config.dir.path.is_dir();
     let root = config.dir.parent().filter(|_| !names_folder).unwrap_or(config.dir.clone());
     let mut listings = Vec::new();
     for name in root.list()? {
@@ -203,8 +203,15 @@ fn list(config: &Config) -> Result<Vec<Listing>> {
         match Stream::open(&config).and_then(|stream| listing(&stream)) {
             Ok(listing) => listings.push(listing),
             // One that is damaged or too new is still there. Opening it will say what is wrong.
-            Err(error) if error.kind() != ErrorKind::NotFound && config.dir.path.join(meta::FILE).exists() => {
-                listings.push(Listing { address: config.name, kind: "stream", ..Listing::default() });
+            Err(error)
+                if error.kind() != ErrorKind::NotFound
+                    && config.dir.path.join(meta::FILE).exists() =>
+            {
+                listings.push(Listing {
+                    address: config.name,
+                    kind: "stream",
+                    ..Listing::default()
+                });
             }
             Err(_) => {}
         }

@@ -55,8 +55,8 @@ impl Point {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
     Open = 0,
-    /// A newer segment may exist.
-    Rolling = 1,
+    /// A roll or a recovery has begun, so the head may lag and a newer segment may exist.
+    Unsettled = 1,
     /// The stream is gone, though some of its files may not be yet.
     Deleted = 2,
 }
@@ -86,7 +86,7 @@ impl Head {
         let state = match words[1] {
             0 => State::Open,
             2 => State::Deleted,
-            _ => State::Rolling,
+            _ => State::Unsettled,
         };
         Self { version: words[0], state, end: point(2), synced: point(7) }
     }

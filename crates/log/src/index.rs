@@ -62,7 +62,11 @@ pub(crate) fn first(dir: &Dir, segment: u64) -> Result<Option<Point>> {
 }
 
 /// The furthest point of a segment that `accept` takes.
-pub(crate) fn last(dir: &Dir, segment: u64, accept: impl Fn(&Point) -> bool) -> Result<Option<Point>> {
+pub(crate) fn last(
+    dir: &Dir,
+    segment: u64,
+    accept: impl Fn(&Point) -> bool,
+) -> Result<Option<Point>> {
     let bytes = dir.read(&name(segment))?.unwrap_or_default();
     Ok(decode(&bytes, segment).filter(accept).max_by_key(|point| point.byte))
 }

@@ -33,15 +33,21 @@ impl Follow for Claiming {
             return Ok(None);
         }
         let mut member = self.member.lock();
-        let claim = (member.as_mut().ok_or_else(closed)?)
-            .claim(&mut self.reader, self.end, budget.messages, budget.bytes)?;
+        let claim = (member.as_mut().ok_or_else(closed)?).claim(
+            &mut self.reader,
+            self.end,
+            budget.messages,
+            budget.bytes,
+        )?;
         drop(member);
         let Some(Claim { batch, positions, deliveries }) = claim else {
             return Ok((self.end != u64::MAX).then_some(QueueEvent::Ended));
         };
         let mut receipts = Vec::with_capacity(batch.len() * RECEIPT);
         for after in (0..batch.len()).map(|row| positions.after(row)) {
-            receipts.extend_from_slice([after.offset, after.check].map(u64::to_le_bytes).as_flattened());
+            receipts.extend_from_slice(
+                [after.offset, after.check].map(u64::to_le_bytes).as_flattened(),
+            );
         }
         let mut receipts = Bytes::from(receipts);
         let count = Some(deliveries);
@@ -59,7 +65,8 @@ pub(crate) struct SharedSource {
 impl SharedSource {
     /// Blocks.
     pub fn open(stream: Arc<Stream>, spec: &SourceSpec) -> Result<Self> {
-        let group = spec.group.as_ref().ok_or_else(|| Error::usage("a shared reader needs a group"))?;
+        let group =
+            spec.group.as_ref().ok_or_else(|| Error::usage("a shared reader needs a group"))?;
         let start = position_in(&spec.start)?;
         let mut member = Member::join(stream.clone(), group, true, start)?;
         if spec.rewind { member.rewind(start) } else { member.check() }?;

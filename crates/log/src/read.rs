@@ -43,7 +43,9 @@ impl Reader {
         if header.is_gap() {
             let (stream, lost) = (&self.stream.config.name, from..header.end().min(until));
             let last = lost.end - 1;
-            tracing::warn!("{stream}: offsets {from} to {last} were damaged, and a repair set them aside");
+            tracing::warn!(
+                "{stream}: offsets {from} to {last} were damaged, and a repair set them aside"
+            );
             return Ok(Read::Gap(lost.end));
         }
         let mut positions = Positions::default();
@@ -69,7 +71,13 @@ impl Reader {
     }
 
     /// The messages from `from` on, within one frame.
-    fn piece(&mut self, head: &Head, from: u64, until: u64, bytes: usize) -> Result<(Header, Batch)> {
+    fn piece(
+        &mut self,
+        head: &Head,
+        from: u64,
+        until: u64,
+        bytes: usize,
+    ) -> Result<(Header, Batch)> {
         let (header, batch) = match self.frame.take() {
             Some(frame) if (frame.0.offset..frame.0.end()).contains(&from) => frame,
             stale => {
@@ -97,7 +105,10 @@ impl Reader {
             _ => Walk::to_offset(stream, head, offset)?,
         };
         let header = walk.header(stream, head)?.ok_or_else(|| {
-            Error::new(ErrorKind::Cursor, format!("offset {offset} lies past the end of the stream"))
+            Error::new(
+                ErrorKind::Cursor,
+                format!("offset {offset} lies past the end of the stream"),
+            )
         })?;
         let batch = if header.is_gap() { Batch::default() } else { walk.batch(stream, &header)? };
         walk.pass(&header);

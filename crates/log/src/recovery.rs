@@ -75,7 +75,12 @@ pub(crate) fn survey(stream: &Stream) -> Result<Survey> {
         end = next;
     }
     let version = known.map_or(0, |head| head.version);
-    Ok(Survey { head: Head { version, state: State::Open, end, synced: end }, from, entries, segment })
+    Ok(Survey {
+        head: Head { version, state: State::Open, end, synced: end },
+        from,
+        entries,
+        segment,
+    })
 }
 
 /// Keeps every whole frame, sets the rest aside, syncs, and publishes the head.
@@ -83,10 +88,11 @@ pub(crate) fn survey(stream: &Stream) -> Result<Survey> {
 /// A segment that has lost confirmed bytes is left as it is, shorter than the head says.
 pub(crate) fn recover(stream: &Stream, append: &Held) -> Result<Head> {
     let (dir, known) = (stream.dir(), stream.published()?);
-    if let Some(head) = known
-        && is_settled(dir, &head)?
-    {
-        return Ok(head);
+    if let Some(head) = known {
+        if is_settled(dir, &head)? {
+            return Ok(head);
+        }
+        stream.publish(&mut Head { state: State::Unsettled, ..head }, append)?;
     }
     let Survey { mut head, from, entries, mut segment } = survey(stream)?;
     let end = head.end;
@@ -106,7 +112,9 @@ pub(crate) fn recover(stream: &Stream, append: &Held) -> Result<Head> {
         && !lost.is_empty()
     {
         let stream = &stream.config.name;
-        tracing::warn!("{stream}: offsets {lost:?}, written with durability=os, did not reach the disk");
+        tracing::warn!(
+            "{stream}: offsets {lost:?}, written with durability=os, did not reach the disk"
+        );
     }
     index::add(dir, &entries);
     stream.publish(&mut head, append)?;

@@ -91,7 +91,9 @@ impl Walk {
     /// What looks like damage may be a trim or a deletion that overtook us.
     fn failure(&self, stream: &Stream, flaw: Flaw) -> Error {
         match stream.head().and_then(|_| stream.floor()) {
-            Ok(floor) if self.at.offset < floor.frame.offset => expired(self.at.offset, floor.offset),
+            Ok(floor) if self.at.offset < floor.frame.offset => {
+                expired(self.at.offset, floor.offset)
+            }
             Ok(_) => flaw.error(stream.dir(), self.at),
             Err(error) => error,
         }
@@ -147,8 +149,12 @@ pub(crate) fn position(stream: &Stream, head: &Head, offset: u64) -> Result<Posi
     let header =
         Walk::to_offset(stream, head, before).and_then(|mut walk| walk.header(stream, head));
     match header {
-        Ok(Some(header)) if !header.is_gap() => Ok(Position { offset, check: header.append as u64 }),
-        Err(error) if ![ErrorKind::Expired, ErrorKind::Corrupt].contains(&error.kind()) => Err(error),
+        Ok(Some(header)) if !header.is_gap() => {
+            Ok(Position { offset, check: header.append as u64 })
+        }
+        Err(error) if ![ErrorKind::Expired, ErrorKind::Corrupt].contains(&error.kind()) => {
+            Err(error)
+        }
         _ => Ok(Position::at(offset)),
     }
 }
@@ -159,7 +165,9 @@ pub(crate) fn check(stream: &Stream, wanted: Position) -> Result<()> {
     let (offset, end) = (wanted.offset, head.end.offset);
     let cause = if offset > end {
         format!("offset {offset} lies past the end of the stream, which is at {end}")
-    } else if wanted.check == 0 || [0, wanted.check].contains(&position(stream, &head, offset)?.check) {
+    } else if wanted.check == 0
+        || [0, wanted.check].contains(&position(stream, &head, offset)?.check)
+    {
         return Ok(());
     } else {
         format!("the message before offset {offset} is not the one that was read there")

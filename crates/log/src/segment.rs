@@ -140,7 +140,11 @@ impl Segment {
     }
 
     /// Searches past the damaged frame at `from` for the next intact header that `accept` takes.
-    pub fn search(&mut self, from: Point, accept: impl Fn(&Header) -> bool) -> Result<Option<Point>> {
+    pub fn search(
+        &mut self,
+        from: Point,
+        accept: impl Fn(&Header) -> bool,
+    ) -> Result<Option<Point>> {
         let mut start = from.byte + HEADER as u64;
         while start < self.limit {
             let bytes = self.bytes(start..start + WINDOW + HEADER as u64, 0)?;

@@ -87,7 +87,10 @@ impl<F: Follow> Following<F> {
 
 enum Stage {
     /// Another member is active. The first poll says so.
-    Standby { told: bool, tried: Instant },
+    Standby {
+        told: bool,
+        tried: Instant,
+    },
     Assigned(Assignment),
     Reading(u64),
 }
@@ -216,7 +219,9 @@ impl LogSource for OrderedSource {
     async fn commit(&self, marks: &[Mark]) -> Result<()> {
         let Some(Position { offset, check }) = position_in(marks)? else { return Ok(()) };
         let member = self.member.clone();
-        blocking(move || member.lock().as_mut().ok_or_else(closed)?.ack(&[(0..offset, check)])?.sync())
-            .await
+        blocking(move || {
+            member.lock().as_mut().ok_or_else(closed)?.ack(&[(0..offset, check)])?.sync()
+        })
+        .await
     }
 }

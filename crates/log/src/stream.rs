@@ -21,7 +21,7 @@ pub(crate) const APPEND_LOCK: &str = "append.lock";
 pub(crate) const TRIM_LOCK: &str = "trim.lock";
 
 /// How long opening waits for a writer in mid-append before it trusts the head as it stands.
-const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Stream {
     pub config: Config,
@@ -43,7 +43,9 @@ impl Stream {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return Err(folder::missing(config));
             }
-            Err(error) => (dir.open(HEAD, Access::Read)?, Some(failed("write to", &dir.path)(error))),
+            Err(error) => {
+                (dir.open(HEAD, Access::Read)?, Some(failed("write to", &dir.path)(error)))
+            }
         };
         let (config, head) = (config.clone(), head.map(Slots));
         let mut stream = Self { config, meta, head, read_only, private_head: None };
@@ -54,21 +56,35 @@ impl Stream {
         {
             return Ok(Arc::new(stream));
         }
-        let timeout = stream.config.lock_timeout;
-        let timeout = if published.is_some() { timeout.min(PATIENCE) } else { timeout };
-        match stream.lock(APPEND_LOCK).and_then(|mut lock| lock.hold(timeout)) {
+        match stream.wait_for_writer() {
+            Ok(None) => {}
             // The head that we made must not bring back a stream that was deleted meanwhile.
             Ok(_) if published.is_none() && Meta::load(dir)?.is_none() => {
                 return Err(folder::missing(&stream.config));
             }
-            Ok(held) if stream.read_only.is_none() => drop(recovery::recover(&stream, &held)?),
-            // Whoever holds the lock has recovered the stream, or is about to.
-            Err(error) if error.kind() == ErrorKind::Transient && published.is_some() => {}
-            Err(error) if stream.read_only.is_none() => return Err(error),
+            Ok(Some(held)) if stream.read_only.is_none() => {
+                recovery::recover(&stream, &held)?;
+            }
+            Err(error) if stream.read_only.is_none() || error.kind() == ErrorKind::Transient => {
+                return Err(error);
+            }
             // A read-only copy may lack its lock file.
             _held => stream.private_head = Some(recovery::survey(&stream)?.head),
         }
         Ok(Arc::new(stream))
+    }
+
+    /// Takes the append lock, unless a slow or suspended writer has it. That writer has recovered
+    /// the stream, or the head would say so, and readers need not wait for it.
+    fn wait_for_writer(&self) -> Result<Option<Held>> {
+        let mut lock = self.lock(APPEND_LOCK)?;
+        match lock.hold(PATIENCE) {
+            Err(error) if error.kind() == ErrorKind::Transient => match self.published()? {
+                Some(head) if head.state == State::Open => Ok(None),
+                _ => lock.hold(self.config.lock_timeout).map(Some),
+            },
+            held => held.map(Some),
+        }
     }
 
     pub fn dir(&self) -> &Dir {

@@ -51,7 +51,8 @@ fn apply(stream: &Arc<Stream>, spec: &TrimSpec, _trim: &Held) -> Result<TrimRepo
         cut = cut.max(mark.position.offset.min(head.end.offset));
     }
     if let Some(age) = spec.retention.max_age {
-        let since = Time::now().nanos().saturating_sub(age.as_nanos().try_into().unwrap_or(i64::MAX));
+        let since =
+            Time::now().nanos().saturating_sub(age.as_nanos().try_into().unwrap_or(i64::MAX));
         cut = cut.max(seek::offset_at(stream, &head, Clock::Append, since)?);
     }
     if let Some(bytes) = spec.retention.max_bytes {
@@ -146,7 +147,8 @@ fn first_after(stream: &Stream, head: &Head, from: Point, byte: u64) -> Result<u
             let batch: Batch = walk.batch(stream, &header)?;
             let rows = batch.len();
             let tables = (header.body_len as usize - batch.size_of(0..rows)) / rows;
-            let fits = |row: &usize| batch.size_of(*row..rows) + (rows - row) * tables <= room as usize;
+            let fits =
+                |row: &usize| batch.size_of(*row..rows) + (rows - row) * tables <= room as usize;
             return Ok(header.offset + (0..rows).find(fits).unwrap_or(rows) as u64);
         }
         walk.pass(&header);

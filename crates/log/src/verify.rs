@@ -52,11 +52,8 @@ pub(crate) fn verify(config: &Config, mode: Mode) -> Result<VerifyReport> {
         stream.check_writable()?;
     }
 
-    // A trim would free what is being read. Writers skip their retention meanwhile.
-    let trim = match stream.hold(TRIM_LOCK) {
-        Err(_) if stream.check_writable().is_err() => None,
-        held => Some(held?),
-    };
+    // What a trim frees looks like damage, and must not be repaired.
+    let trim = (mode == Mode::Repair).then(|| stream.hold(TRIM_LOCK)).transpose()?;
     let floor = match stream.floor() {
         Err(error) if is_damage(&error) => {
             note(&dir.path.join(FLOOR), "starts the stream at its oldest segment");
@@ -81,6 +78,9 @@ pub(crate) fn verify(config: &Config, mode: Mode) -> Result<VerifyReport> {
     }
     Scan { stream: &stream, head: stream.head()?, floor, mode, report: &mut report }.run()?;
     drop(trim);
+    stream.head()?;
+    let trimmed = stream.floor().map_or(0, |floor| floor.offset);
+    report.damage.retain(|damage| damage.offsets.is_empty() || damage.offsets.end > trimmed);
 
     for name in damaged_groups.iter().filter(|_| mode == Mode::Repair) {
         group::seek(&stream, name, None)?;
@@ -106,14 +106,14 @@ impl Scan<'_> {
         let mut later = segment::list(self.stream.dir())?;
         later.retain(|segment| first < *segment && *segment < last);
         later.extend((first < last).then_some(last));
-        let mut at = self.floor.frame;
+        // The times of trimmed messages no longer count, which can make a search shorter.
+        let mut at = Point { event: i64::MIN, ..self.floor.frame };
         for next in later {
             at = self.segment(at, next)?.rolled();
         }
         let end = self.segment(at, self.head.end.offset)?;
 
-        // A head that was rebuilt without an index does not know the latest event time.
-        if self.mode == Mode::Repair && end.event < self.head.end.event {
+        if self.mode == Mode::Repair && end.event != self.head.end.event {
             let held = self.stream.hold(APPEND_LOCK)?;
             let mut head = self.stream.head()?;
             if head == self.head && head.synced == head.end {

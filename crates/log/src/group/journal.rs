@@ -68,7 +68,10 @@ impl Journal {
         let bytes = self.file.read(from, self.file.len()?.saturating_sub(from) as usize)?;
         let decode = |bytes| words::unseal(bytes).and_then(Entry::from_words);
         if self.read == 0 && !matches!(decode(&bytes), Some(Entry::Start { .. })) {
-            return Err(corrupt(self.file.path.display(), "the group's position fails its checksum"));
+            return Err(corrupt(
+                self.file.path.display(),
+                "the group's position fails its checksum",
+            ));
         }
         bytes.chunks_exact(ENTRY).filter_map(decode).for_each(|entry| self.ledger.apply(&entry));
         self.read += bytes.len() / ENTRY;

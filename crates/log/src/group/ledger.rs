@@ -66,7 +66,9 @@ impl Entry {
 
     pub fn from_words(words: [u64; 5]) -> Option<Self> {
         Some(match words {
-            [1, prefix, offset, check, _] => Self::Start { prefix, furthest: Position { offset, check } },
+            [1, prefix, offset, check, _] => {
+                Self::Start { prefix, furthest: Position { offset, check } }
+            }
             [2, seat, pid, role, _] => {
                 let role = *[Role::Standby, Role::Active, Role::Shared].get(role as usize)?;
                 Self::Join { seat, member: Seat { pid, role } }
@@ -101,7 +103,9 @@ impl Ledger {
 
     pub fn apply(&mut self, entry: &Entry) {
         match entry.clone() {
-            Entry::Start { prefix, furthest } => *self = Self { prefix, furthest, ..Self::default() },
+            Entry::Start { prefix, furthest } => {
+                *self = Self { prefix, furthest, ..Self::default() }
+            }
             Entry::Join { seat, member } => drop(self.members.insert(seat, member)),
             Entry::Leave { seat } => {
                 self.members.remove(&seat);
@@ -143,7 +147,11 @@ impl Ledger {
     }
 
     /// The parts of `offsets` that `seat` holds, each with its deliveries.
-    pub fn held_within(&self, seat: u64, offsets: Range<u64>) -> impl Iterator<Item = (Range<u64>, u32)> {
+    pub fn held_within(
+        &self,
+        seat: u64,
+        offsets: Range<u64>,
+    ) -> impl Iterator<Item = (Range<u64>, u32)> {
         (self.spans.range(..offsets.end).rev())
             .take_while(move |(_, span)| span.end > offsets.start)
             .filter(move |(_, span)| span.holder == Holder::Member(seat))

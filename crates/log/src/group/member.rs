@@ -39,7 +39,12 @@ pub(crate) struct Claim {
 
 impl Member {
     /// Takes a seat. A new group starts at `start`, or at the oldest message.
-    pub fn join(stream: Arc<Stream>, group: &str, shared: bool, start: Option<Position>) -> Result<Self> {
+    pub fn join(
+        stream: Arc<Stream>,
+        group: &str,
+        shared: bool,
+        start: Option<Position>,
+    ) -> Result<Self> {
         let files = Files::new(&stream, group)?;
         let mut lock = files.lock(&stream)?;
         let _held = lock.hold(stream.config.lock_timeout)?;
@@ -118,20 +123,33 @@ impl Member {
     }
 
     /// Takes the first free messages before `end`: at most `messages`, and about `bytes`.
-    pub fn claim(&mut self, reader: &mut Reader, end: u64, messages: usize, bytes: usize) -> Result<Option<Claim>> {
+    pub fn claim(
+        &mut self,
+        reader: &mut Reader,
+        end: u64,
+        messages: usize,
+        bytes: usize,
+    ) -> Result<Option<Claim>> {
         let _held = self.enter()?;
         bury(&self.files, &mut self.journal, Some(self.seat))?;
         let head = self.stream.head()?;
         while let Some((free, before)) = self.journal.ledger.first_free(end.min(head.end.offset)) {
             // An even share at most, so that the last messages are spread over all members.
-            let share = (free.end - free.start).div_ceil(self.journal.ledger.members.len().max(1) as u64);
+            let share =
+                (free.end - free.start).div_ceil(self.journal.ledger.members.len().max(1) as u64);
             let until = free.start + share.min(messages as u64);
             match reader.read(&head, free.start, until, bytes)? {
-                Read::Gap(end) => self.journal.add(&[Entry::Ack { offsets: free.start..end, check: 0 }])?,
+                Read::Gap(end) => {
+                    self.journal.add(&[Entry::Ack { offsets: free.start..end, check: 0 }])?
+                }
                 Read::Messages(batch, positions) => {
                     let offsets = free.start..free.start + batch.len() as u64;
                     let deliveries = before.saturating_add(1);
-                    self.journal.add(&[Entry::Hold { offsets, seat: Some(self.seat), deliveries }])?;
+                    self.journal.add(&[Entry::Hold {
+                        offsets,
+                        seat: Some(self.seat),
+                        deliveries,
+                    }])?;
                     return Ok(Some(Claim { batch, positions, deliveries }));
                 }
             }
@@ -153,8 +171,9 @@ impl Member {
     pub fn release(&mut self, ranges: impl Iterator<Item = Range<u64>>) -> Result<()> {
         let _held = self.enter()?;
         let held = ranges.flat_map(|offsets| self.journal.ledger.held_within(self.seat, offsets));
-        let entries: Vec<_> =
-            held.map(|(offsets, deliveries)| Entry::Hold { offsets, seat: None, deliveries }).collect();
+        let entries: Vec<_> = held
+            .map(|(offsets, deliveries)| Entry::Hold { offsets, seat: None, deliveries })
+            .collect();
         self.journal.add(&entries)
     }
 }

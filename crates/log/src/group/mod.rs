@@ -11,13 +11,13 @@ use std::path::PathBuf;
 
 use ackline_core::{Error, ErrorKind, GroupInfo, GroupShard, Position, Result};
 
-pub(crate) use self::{
-    ledger::Ledger,
-    member::{Claim, Member},
-};
 use self::{
     journal::Journal,
     ledger::{Holder, Role},
+};
+pub(crate) use self::{
+    ledger::Ledger,
+    member::{Claim, Member},
 };
 use crate::{
     config::check_name,
@@ -83,7 +83,9 @@ impl Files {
             if self.is_taken(seat)? {
                 let holder = self.seat(seat)?.holder();
                 let message = format!("group `{group}` is being read by {holder}");
-                return Err(Error::new(ErrorKind::Conflict, message).remedy("Stop its readers first"));
+                return Err(
+                    Error::new(ErrorKind::Conflict, message).remedy("Stop its readers first")
+                );
             }
         }
         Ok(())
@@ -114,7 +116,8 @@ pub(crate) fn journal_path(stream: &Stream, group: &str) -> PathBuf {
 /// The names of the stream's groups.
 pub(crate) fn list(stream: &Stream) -> Result<Vec<String>> {
     let files = stream.dir().child(FOLDER).list()?;
-    let names = files.iter().filter_map(|file| Some(file.strip_suffix(".journal")?.replace('+', "")));
+    let names =
+        files.iter().filter_map(|file| Some(file.strip_suffix(".journal")?.replace('+', "")));
     let mut names: Vec<_> = names.filter(|name| check_name("group", name).is_ok()).collect();
     names.sort_unstable();
     Ok(names)

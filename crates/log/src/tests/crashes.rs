@@ -106,8 +106,9 @@ impl World {
         let writer = or_open(writer, || Writer::open(&self.config(durable), None))?;
         let numbers = self.told.sent..self.told.sent + self.rng.u64(1..6);
         self.told.sent = numbers.end;
-        let values: Vec<_> =
-            numbers.map(|number| format!("w{number}:{}", "y".repeat(self.rng.usize(..600)))).collect();
+        let values: Vec<_> = numbers
+            .map(|number| format!("w{number}:{}", "y".repeat(self.rng.usize(..600))))
+            .collect();
         match writer.send(&batch_of(&values), &[]).runs() {
             [(_, Fate::Stored(Some(place)))] => self.note(place.offset, &values, durable),
             [(_, Fate::Failed(error))] if error.is_in_doubt() => return Err(error.clone()),
@@ -215,7 +216,11 @@ impl World {
         match group::read(&stream, "ordered").unwrap() {
             Some(ledger) => {
                 let allowed = told.committed.start.max(floor)..=told.committed.end.max(floor);
-                assert!(allowed.contains(&ledger.prefix), "{} is not in {allowed:?}", ledger.prefix);
+                assert!(
+                    allowed.contains(&ledger.prefix),
+                    "{} is not in {allowed:?}",
+                    ledger.prefix
+                );
                 seek::check(&stream, ledger.furthest).unwrap();
             }
             None => assert_eq!(told.committed.start, 0),
@@ -265,7 +270,8 @@ fn what_was_confirmed_survives_kills_failures_and_power_cuts() {
         let (rng, disk, told) = (Rng::with_seed(seed), FaultyDisk::new(), Told::default());
         let mut world = World { rng, disk, told, unsynced: seed % 2 == 1, trims: seed % 3 == 2 };
         for _ in 0..8 {
-            let fault = [Fault::Killed, Fault::Killed, Fault::Once, Fault::Full][world.rng.usize(..4)];
+            let fault =
+                [Fault::Killed, Fault::Killed, Fault::Once, Fault::Full][world.rng.usize(..4)];
             world.run_into(fault);
             let cut = world.rng.usize(..3) > 0;
             if cut {
@@ -304,7 +310,9 @@ fn a_stream_is_whole_or_gone_wherever_its_deletion_stops() {
                 Ok(all) => assert!(all.len() == 4 && !deleted),
                 Err(error) => {
                     assert_eq!(error.kind(), ErrorKind::NotFound, "after {calls} calls: {error}");
-                    Writer::open(&config, Some("p")).unwrap().send(&batch_of(&["new".into()]), &[0]);
+                    Writer::open(&config, Some("p"))
+                        .unwrap()
+                        .send(&batch_of(&["new".into()]), &[0]);
                     assert_eq!(read_all(&config).unwrap(), [(0, "new".into())]);
                     assert!(group::list(&Stream::open(&config).unwrap()).unwrap().is_empty());
                 }

@@ -17,7 +17,9 @@ fn random_records(rng: &mut Rng) -> Vec<Record> {
         value: maybe(rng, odds[0]),
         key: maybe(rng, odds[1]),
         headers: (0..rng.usize(1..3))
-            .filter_map(|_| Some(MessageHeader { name: maybe(rng, odds[2])?, value: maybe(rng, 0.7) }))
+            .filter_map(|_| {
+                Some(MessageHeader { name: maybe(rng, odds[2])?, value: maybe(rng, 0.7) })
+            })
             .collect(),
         time: (rng.f32() < odds[3]).then(|| Time::from_nanos(rng.i64(i64::MIN + 1..))),
     };
@@ -73,7 +75,8 @@ fn nonsense_under_a_valid_checksum_never_panics_or_balloons() {
     let (rng, mut accepted) = (&mut Rng::with_seed(3), 0);
     for _ in 0..20_000 {
         let (_, frame) = random_frame(rng);
-        let (mut header, mut body) = (Header::decode(&frame, AT).unwrap(), frame[HEADER..].to_vec());
+        let (mut header, mut body) =
+            (Header::decode(&frame, AT).unwrap(), frame[HEADER..].to_vec());
         let index = rng.usize(..body.len());
         match rng.usize(..5) {
             0 => header.count = rng.u64(..) >> rng.u32(..64),

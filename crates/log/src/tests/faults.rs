@@ -137,7 +137,8 @@ fn a_repair_that_is_cut_short_can_be_run_again() {
         let config = disk.cut_power(&mut Rng::with_seed(calls as u64), 0.5).config("");
         verify(&config, Mode::Repair).unwrap();
         let report = verify(&config, Mode::Report).unwrap();
-        let damage: Vec<_> = report.damage.iter().map(|d| (d.offsets.clone(), d.repaired)).collect();
+        let damage: Vec<_> =
+            report.damage.iter().map(|d| (d.offsets.clone(), d.repaired)).collect();
         assert_eq!((report.messages, damage), (1, vec![(0..1, true), (2..3, true)]));
     }
 }

@@ -39,7 +39,9 @@ async fn streams_are_listed_by_addresses_that_open_them() {
     fs::write(folder.join("notes.txt"), "mine").unwrap();
     fs::create_dir(folder.join("photos")).unwrap();
 
-    for address in [format!("?dir={place}"), format!("file://{place}/"), format!("file://{place}/a")] {
+    for address in
+        [format!("?dir={place}"), format!("file://{place}/"), format!("file://{place}/a")]
+    {
         let listed = open(&address).unwrap().list().await.unwrap();
         assert_eq!(listed.len(), 2, "{address}");
         for (listing, name) in listed.iter().zip(["/a", "/b"]) {
@@ -121,7 +123,9 @@ async fn handles_on_a_deleted_stream_never_reach_its_successor() {
         log.fill(10..20, 5).await;
         drop(log.member("g").await.unwrap());
 
-        let [(_, Fate::Failed(error))] = &send(&*sink, 0, &numbered(5..6)).await[..] else { panic!() };
+        let [(_, Fate::Failed(error))] = &send(&*sink, 0, &numbered(5..6)).await[..] else {
+            panic!()
+        };
         assert_eq!(error.kind(), ErrorKind::NotFound);
         assert_eq!(member.commit(&at(5)).await.unwrap_err().kind(), ErrorKind::NotFound);
         assert_eq!(member.fetch(AT_ONCE).await.unwrap_err().kind(), ErrorKind::NotFound);

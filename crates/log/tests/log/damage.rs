@@ -23,7 +23,8 @@ async fn assert_reported_and_repaired(log: &Log, lost: Range<u64>) {
 
     let reports = [log.verify().await, log.repair().await, log.verify().await];
     for (report, repaired) in reports.into_iter().map(Result::unwrap).zip([false, true, true]) {
-        let damage: Vec<_> = report.damage.iter().map(|d| (d.offsets.clone(), d.repaired)).collect();
+        let damage: Vec<_> =
+            report.damage.iter().map(|d| (d.offsets.clone(), d.repaired)).collect();
         assert_eq!(damage, [(lost.clone(), repaired)]);
         assert_eq!(report.messages, 60 - (lost.end - lost.start));
     }
@@ -61,11 +62,14 @@ async fn an_unconfirmed_tail_is_set_aside_with_no_manual_step() {
 
 #[tokio::test]
 async fn a_flipped_byte_costs_its_frame_and_no_more() {
-    for (segment, byte, lost) in [(0, 0, 0..10), (1, 1500, 30..40), (1, 1110, 30..40), (2, 9, 40..50), (2, 2207, 50..60)] {
+    for (segment, byte, lost) in
+        [(0, 0, 0..10), (1, 1500, 30..40), (1, 1110, 30..40), (2, 9, 40..50), (2, 2207, 50..60)]
+    {
         let log = sixty().await;
         let file = &log.segments()[segment];
         flip(file, byte);
-        let frame = fs::read(file).unwrap().chunks(1104).nth(byte as usize / 1104).unwrap().to_vec();
+        let frame =
+            fs::read(file).unwrap().chunks(1104).nth(byte as usize / 1104).unwrap().to_vec();
         assert_reported_and_repaired(&log, lost).await;
         assert_eq!(fs::read(&log.files("aside", ".damaged")[0]).unwrap(), frame);
     }
@@ -84,7 +88,8 @@ async fn a_missing_segment_is_reported_and_its_offsets_are_not_used_again() {
 async fn groups_stop_at_damage_and_pass_it_after_a_repair() {
     let log = sixty().await;
     flip(&log.segments()[1], 500);
-    let (member, worker) = (log.member("a").await.unwrap(), log.worker("b", Some(60)).await.unwrap());
+    let (member, worker) =
+        (log.member("a").await.unwrap(), log.worker("b", Some(60)).await.unwrap());
     let work = async || {
         let mut done = Vec::new();
         while let Ok(QueueEvent::Messages(leased)) = worker.receive(AT_ONCE).await {
@@ -121,7 +126,8 @@ async fn a_newer_format_is_refused_and_left_alone() {
     let mut meta = [&b"ackline\n"[..], &2u64.to_le_bytes()].concat();
     meta.extend(crc_fast::crc64_nvme(&meta).to_le_bytes());
     fs::write(log.path.join("meta"), &meta).unwrap();
-    let errors = [log.try_read().await.1.err(), log.writer(None).await.err(), log.repair().await.err()];
+    let errors =
+        [log.try_read().await.1.err(), log.writer(None).await.err(), log.repair().await.err()];
     assert!(errors.into_iter().all(|error| error.unwrap().message().contains("in format 2")));
     assert_eq!(fs::read(log.path.join("meta")).unwrap(), meta);
 }
@@ -152,7 +158,9 @@ async fn whatever_befalls_one_file_no_message_is_wrong_or_missed_in_silence() {
         let found = log.verify().await.unwrap().damage;
         match ending {
             Ok(()) => assert_eq!(read.len(), 60),
-            Err(error) => assert!(error.kind() == ErrorKind::Corrupt && !found.is_empty(), "{error}"),
+            Err(error) => {
+                assert!(error.kind() == ErrorKind::Corrupt && !found.is_empty(), "{error}")
+            }
         }
 
         let lost = log.repair().await.unwrap().damage;

@@ -129,7 +129,8 @@ impl Log {
     /// A copy of the stream in `folder`.
     pub fn copy_of(folder: &Path) -> Self {
         let copy = Self::new("");
-        let copied = std::process::Command::new("cp").arg("-R").arg(folder).arg(&copy.path).status();
+        let copied =
+            std::process::Command::new("cp").arg("-R").arg(folder).arg(&copy.path).status();
         assert!(copied.unwrap().success());
         copy
     }

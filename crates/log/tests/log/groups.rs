@@ -22,7 +22,10 @@ async fn one_member_reads_and_a_standby_takes_over_at_its_commit() {
 
     let group = log.info().await.unwrap().groups.remove(0);
     let pid = std::process::id();
-    assert_eq!(group.members, [format!("process {pid}: active"), format!("process {pid}: standing by")]);
+    assert_eq!(
+        group.members,
+        [format!("process {pid}: active"), format!("process {pid}: standing by")]
+    );
     assert_eq!((group.lag, group.shards[0].committed), (6, Some(4)));
 
     first.close().await.unwrap();
@@ -36,12 +39,14 @@ async fn a_start_applies_to_a_new_group_or_a_rewind_and_seek_moves_an_idle_one()
     let log = Log::new("");
     log.fill(0..10, 10).await;
     let join = async |start, rewind| {
-        let spec = SourceSpec { group: Some("g".into()), start: at(start), rewind, ..Default::default() };
+        let spec =
+            SourceSpec { group: Some("g".into()), start: at(start), rewind, ..Default::default() };
         assigned(&*log.reader(spec).await.unwrap()).await[0]
     };
     assert_eq!([join(7, false).await, join(2, false).await, join(2, true).await], [7, 7, 2]);
 
-    let seek = async |offset| log.seek(&SeekTarget::Group { group: "g".into(), marks: at(offset) }).await;
+    let seek =
+        async |offset| log.seek(&SeekTarget::Group { group: "g".into(), marks: at(offset) }).await;
     let member = log.member("g").await.unwrap();
     assert_eq!(seek(5).await.unwrap_err().kind(), ErrorKind::Conflict);
     assert_eq!(log.delete_group("g").await.unwrap_err().kind(), ErrorKind::Conflict);
@@ -78,7 +83,8 @@ async fn group_names_are_checked_and_kept_apart_on_any_disk() {
 async fn workers_share_a_stream_and_inherit_what_a_dead_one_held() {
     let log = Log::new("");
     log.fill(0..12, 12).await;
-    let (first, second) = (log.worker("g", Some(10)).await.unwrap(), log.worker("g", Some(10)).await.unwrap());
+    let (first, second) =
+        (log.worker("g", Some(10)).await.unwrap(), log.worker("g", Some(10)).await.unwrap());
     let (mine, yours) = (take(&*first, 100).await, take(&*second, 2).await);
     assert_eq!(numbers(&records(&mine.batch)), [0, 1, 2, 3, 4]);
     assert_eq!(numbers(&records(&yours.batch)), [5, 6]);
@@ -105,7 +111,8 @@ async fn workers_share_a_stream_and_inherit_what_a_dead_one_held() {
 async fn a_released_message_goes_to_another_worker_and_a_quiet_queue_never_ends() {
     let log = Log::new("");
     log.fill(0..1, 1).await;
-    let (first, second) = (log.worker("g", None).await.unwrap(), log.worker("g", None).await.unwrap());
+    let (first, second) =
+        (log.worker("g", None).await.unwrap(), log.worker("g", None).await.unwrap());
     let leased = take(&*first, 1).await;
     assert!(matches!(second.receive(AT_ONCE).await.unwrap(), QueueEvent::Idle));
     let release = || settle(&*first, &leased, 0..1, Settle::Release(Default::default()));

@@ -1,11 +1,6 @@
 //! Several processes on one stream. Each test starts copies of itself to play the others.
 
-use std::{
-    collections::BTreeSet,
-    io::Read,
-    path::Path,
-    process::Stdio,
-};
+use std::{collections::BTreeSet, io::Read, path::Path, process::Stdio};
 
 use ackline_core::{ErrorKind, Fate, LogEvent, QueueEvent, Settle};
 use tokio::{
@@ -76,7 +71,8 @@ impl Other {
 async fn killed_writers_that_run_again_store_each_message_once_and_in_order() {
     const EACH: u64 = 3000;
     if let Some((log, writer)) = part() {
-        let (sink, base) = (log.writer(Some(&writer)).await.unwrap(), writer.parse::<u64>().unwrap());
+        let (sink, base) =
+            (log.writer(Some(&writer)).await.unwrap(), writer.parse::<u64>().unwrap());
         let mut next = 0;
         while next < EACH {
             let end = EACH.min(next + fastrand::u64(1..30));

@@ -8,12 +8,15 @@ async fn import(log: &Log, records: &[Record], each: usize) -> String {
     let mut fates = String::new();
     for batch in records.chunks(each) {
         for (count, fate) in send(&*sink, fates.len() as u64, batch).await {
-            fates.push_str(&match fate {
-                Fate::Stored(_) => "s",
-                Fate::Duplicate => "d",
-                Fate::Failed(error) if error.kind() == ErrorKind::Sequence => "!",
-                Fate::Failed(error) => panic!("{error}"),
-            }.repeat(count));
+            fates.push_str(
+                &match fate {
+                    Fate::Stored(_) => "s",
+                    Fate::Duplicate => "d",
+                    Fate::Failed(error) if error.kind() == ErrorKind::Sequence => "!",
+                    Fate::Failed(error) => panic!("{error}"),
+                }
+                .repeat(count),
+            );
         }
     }
     fates
@@ -34,7 +37,8 @@ async fn any_difference_in_content_is_an_error_and_nothing_is_stored_behind_it()
     let log = Log::new("");
     let time = Time::from_nanos(5);
     let stored = Record::new("v").key("k").header("h", "1").time(time);
-    let run = async |second: Record| import(&log, &[Record::new(""), second, Record::new("z")], 3).await;
+    let run =
+        async |second: Record| import(&log, &[Record::new(""), second, Record::new("z")], 3).await;
     assert_eq!(import(&log, &[Record::new(""), stored.clone()], 2).await, "ss");
     for other in [
         Record { value: None, ..stored.clone() },
@@ -67,7 +71,10 @@ async fn a_trimmed_sequence_is_never_called_a_duplicate() {
     let log = Log::new("segment_bytes=1024");
     import(&log, &numbered(0..40), 10).await;
     log.trim(&TrimSpec { before: at(20), ..TrimSpec::default() }).await.unwrap();
-    assert_eq!(import(&log, &numbered(0..45), 10).await, "!".repeat(20) + &"d".repeat(20) + "sssss");
+    assert_eq!(
+        import(&log, &numbered(0..45), 10).await,
+        "!".repeat(20) + &"d".repeat(20) + "sssss"
+    );
 }
 
 #[tokio::test]

@@ -12,8 +12,11 @@ async fn reading_starts_at_any_offset_over_frames_and_segments_of_any_size() {
     log.fill(33_000..33_100, 1).await;
     assert!(log.segments().len() > 2);
     let rng = &mut fastrand::Rng::with_seed(1);
-    for start in [0, 3000, 33_000, 33_099, 33_100].into_iter().chain((0..15).map(|_| rng.u64(..33_100))) {
-        let source = log.reader(SourceSpec { start: at(start), ..Default::default() }).await.unwrap();
+    for start in
+        [0, 3000, 33_000, 33_099, 33_100].into_iter().chain((0..15).map(|_| rng.u64(..33_100)))
+    {
+        let source =
+            log.reader(SourceSpec { start: at(start), ..Default::default() }).await.unwrap();
         let mut next = start;
         loop {
             match source.fetch(AT_ONCE).await.unwrap() {
@@ -70,7 +73,9 @@ async fn a_time_finds_the_first_message_at_or_after_it_with_or_without_the_index
     sink.close().await.unwrap();
 
     for lost in [None, Some(2), Some(1)] {
-        for index in lost.into_iter().flat_map(|step| log.files("", ".idx").into_iter().step_by(step)) {
+        for index in
+            lost.into_iter().flat_map(|step| log.files("", ".idx").into_iter().step_by(step))
+        {
             fs::remove_file(index).unwrap();
         }
         for time in (0..60).map(|_| rng.i64(-5000..95_000)).chain([i64::MIN, i64::MAX]) {

@@ -56,7 +56,8 @@ async fn an_age_limit_goes_by_the_time_of_writing() {
     let log = Log::new("");
     let old = numbered(0..1).remove(0).time(Time::from_nanos(0));
     store(&*log.writer(None).await.unwrap(), 0, &[old]).await;
-    for (age, removed) in [(Duration::MAX, 0), (Duration::from_secs(3600), 0), (Duration::ZERO, 1)] {
+    for (age, removed) in [(Duration::MAX, 0), (Duration::from_secs(3600), 0), (Duration::ZERO, 1)]
+    {
         assert_eq!(log.trim(&keeping(Some(age), None)).await.unwrap().messages, removed);
     }
     assert_eq!(log.trim(&TrimSpec::default()).await.unwrap_err().kind(), ErrorKind::Usage);
@@ -75,7 +76,10 @@ async fn a_trim_stops_at_the_slowest_group_unless_forced_and_then_its_reader_is_
     let report = log.trim(&TrimSpec { force: true, ..before(80) }).await.unwrap();
     assert_eq!((report.messages, report.held_by), (55, None));
     let error = drain(&*slow).await.1.unwrap_err();
-    assert!(error.kind() == ErrorKind::Expired && error.message().starts_with("55 unread"), "{error}");
+    assert!(
+        error.kind() == ErrorKind::Expired && error.message().starts_with("55 unread"),
+        "{error}"
+    );
 
     drop(slow);
     let marks = log.locate(&Locate::Oldest).await.unwrap();
