@@ -28,6 +28,8 @@ pub(crate) struct Producer {
     pub tag: u64,
     /// The lowest sequence that has never been stored.
     pub next: u64,
+    /// A trim has removed frames that may have taken it past `next`.
+    vague: bool,
     /// None of its frames lies before this offset.
     first: u64,
     /// The segment that its file names.
@@ -68,7 +70,18 @@ impl Producer {
         let file = Slots(dir.create(&format!("{tag:016x}.state"))?);
         dir.sync()?;
         let (id, segment) = (id.to_owned(), NO_SEGMENT);
-        Ok(Self { stream, id, tag, next: 0, first: 0, segment, file, found: None, _live: live })
+        Ok(Self {
+            stream,
+            id,
+            tag,
+            next: 0,
+            vague: false,
+            first: 0,
+            segment,
+            file,
+            found: None,
+            _live: live,
+        })
     }
 
     /// Learns how far the producer has come, from a head that is settled.
@@ -81,12 +94,15 @@ impl Producer {
             // The file is damaged, so its frames may be anywhere.
             None => (0, NO_SEGMENT, 0, 0),
         };
-        let mut walk = Walk::to_offset(stream, head, from.max(stream.floor()?.offset))?;
+        let oldest = stream.floor()?.offset;
+        self.vague = from < oldest;
+        let mut walk = Walk::to_offset(stream, head, from.max(oldest))?;
         while let Some(header) = walk.header(stream, head)?
             && walk.at.segment <= self.segment
         {
             if header.stamp.producer == self.tag {
                 self.next = self.next.max(header.stamp.sequence + header.count);
+                self.vague = false;
             }
             walk.pass(&header);
         }
@@ -117,8 +133,14 @@ impl Producer {
         Ok(())
     }
 
+    /// Notes that all before sequence `end` has been stored.
+    pub fn advance(&mut self, end: u64) {
+        (self.next, self.vague) = (self.next.max(end), false);
+    }
+
     pub fn check_no_hole(&self, sequences: &[u64]) -> Result<()> {
-        let expected = sequences.first().map_or(0, |first| self.next.min(*first))..;
+        let due = if self.vague { u64::MAX } else { self.next };
+        let expected = sequences.first().map_or(0, |first| due.min(*first))..;
         match sequences.iter().zip(expected).find(|(given, expected)| *given != expected) {
             Some((given, expected)) => Err(refused(format!(
                 "producer {:?} sent sequence {given} where {expected} was due",

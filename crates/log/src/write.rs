@@ -101,7 +101,7 @@ impl Writer {
         }
         let place = turn.append(&drafts, durability).inspect_err(|_| self.unsure = true)?;
         if let Some(producer) = &mut self.producer {
-            producer.next = producer.next.max(stamp.sequence + batch.len() as u64);
+            producer.advance(stamp.sequence + batch.len() as u64);
         }
         self.retained.1 += batch.memory() as u64;
         Ok(place)

@@ -101,3 +101,11 @@ async fn a_producers_damaged_file_is_rebuilt_from_the_frames() {
     std::fs::write(&log.files("producers", ".state")[0], "rubbish").unwrap();
     assert_eq!(import(&log, &numbered(0..41), 9).await, "d".repeat(40) + "s");
 }
+
+#[tokio::test]
+async fn a_producer_can_go_on_after_all_that_it_wrote_is_trimmed() {
+    let log = Log::new("");
+    store(&*log.writer(Some("p")).await.unwrap(), 0, &numbered(0..5)).await;
+    log.trim(&TrimSpec { before: at(5), ..TrimSpec::default() }).await.unwrap();
+    assert_eq!(store(&*log.writer(Some("p")).await.unwrap(), 5, &numbered(5..6)).await, 5);
+}
