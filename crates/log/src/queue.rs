@@ -3,8 +3,8 @@
 use std::{ops::Range, sync::Arc, time::Duration};
 
 use ackline_core::{
-    Budget, Bytes, Delivery, Error, Lease, Leased, Link, QueueEvent, QueueSource, Result, Settle,
-    SourceSpec, async_trait,
+    Budget, Bytes, Delivery, Error, KeyOrder, Lease, Leased, Link, QueueEvent, QueueSource, Result,
+    Settle, SourceSpec, async_trait,
 };
 use parking_lot::Mutex;
 
@@ -114,6 +114,7 @@ impl QueueSource for SharedSource {
             max_receive: 10_000,
             max_receives: 1,
             max_settle: 1 << 17,
+            order: KeyOrder::None,
         }
     }
 
