@@ -1,0 +1,132 @@
+//! Gathers parsed messages into batches, and gives them the key, time and headers asked for.
+
+use std::{mem, path::Path};
+
+use ackline_core::{Batch, BatchBuilder, Error, ErrorKind, Headers, Positions, RecordRef, Result};
+
+use crate::{Consumer, DecodeOptions, Decoded, feed::Feed, fields::Fields};
+
+const BATCH_MEMORY: usize = 1 << 20;
+
+pub(crate) struct Collector<'a> {
+    pub name: &'a Path,
+    /// The input is a regular file: a read never waits, and it can be read twice.
+    pub regular: bool,
+    pub options: &'a DecodeOptions,
+    pub fields: Fields<'a>,
+    /// The line that is being parsed, which an error names. Zero stands for the whole input.
+    pub line: u64,
+    consumer: &'a mut dyn Consumer,
+    builder: BatchBuilder,
+    lines: Positions,
+    /// The rows and bytes of the last batch, which the next is likely to match.
+    last_shape: (usize, usize),
+    added_headers: Vec<u8>,
+    joined_headers: Vec<u8>,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(
+        name: &'a Path,
+        regular: bool,
+        options: &'a DecodeOptions,
+        consumer: &'a mut dyn Consumer,
+    ) -> Self {
+        let mut added_headers = Vec::new();
+        for header in &options.headers {
+            Headers::pack(&mut added_headers, &header.name, header.value.as_deref());
+        }
+        Self {
+            name,
+            regular,
+            options,
+            fields: Fields::new(options),
+            line: 0,
+            consumer,
+            builder: BatchBuilder::default(),
+            lines: Positions::default(),
+            last_shape: (0, 0),
+            added_headers,
+            joined_headers: Vec::new(),
+        }
+    }
+
+    pub fn place(&self) -> String {
+        match self.line {
+            0 => self.name.display().to_string(),
+            line => format!("{} line {line}", self.name.display()),
+        }
+    }
+
+    pub fn note(&mut self, note: impl std::fmt::Display) {
+        self.consumer.note(format!("{}: {note}", self.name.display()));
+    }
+
+    #[inline]
+    pub fn check_size(&self, what: &str, size: usize) -> Result<()> {
+        let limit = self.options.max_message_bytes;
+        if size <= limit {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::TooLarge,
+            format!("{what} is over the message size limit of {limit} bytes"),
+        )
+        .remedy("Raise it with --max-message"))
+    }
+
+    /// Reads more. What has been parsed never waits behind a slow input.
+    pub fn fill(&mut self, feed: &mut Feed<'_>) -> Result<bool> {
+        if !self.regular {
+            self.flush()?;
+        }
+        let filled = feed.fill()?;
+        if filled && feed.is_ended() {
+            self.ended()?;
+        }
+        Ok(filled)
+    }
+
+    pub fn ended(&mut self) -> Result<()> {
+        if self.regular { Ok(()) } else { self.consumer.pipe_ended() }
+    }
+
+    #[inline]
+    pub fn push(&mut self, record: RecordRef<'_>) -> Result<()> {
+        let RecordRef { value, key, headers, time } = record;
+        let size = value.map_or(0, <[u8]>::len);
+        if self.builder.memory() + size + Batch::ROW_OVERHEAD > BATCH_MEMORY {
+            self.flush()?;
+        }
+        let found = self.fields.find(value)?;
+        let headers = if self.added_headers.is_empty() {
+            headers
+        } else {
+            self.joined_headers.clear();
+            headers.for_each(|(name, value)| Headers::pack(&mut self.joined_headers, name, value));
+            self.joined_headers.extend_from_slice(&self.added_headers);
+            Headers::from_packed(&self.joined_headers)
+        };
+        let key = found.key.as_deref().map(str::as_bytes).or(key).or(self.options.key.as_deref());
+        let record = RecordRef { value, key, headers, time: found.time.or(time) };
+        if record.size() > self.options.max_message_bytes {
+            return self.check_size("the message", record.size());
+        }
+        if self.builder.is_empty() {
+            let (rows, bytes) = self.last_shape;
+            self.builder = BatchBuilder::with_capacity(rows + rows / 16, bytes + bytes / 16);
+        }
+        self.builder.push(record);
+        self.lines.push(self.line, 1, 0);
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        if self.builder.is_empty() {
+            return Ok(());
+        }
+        let batch = self.builder.finish();
+        self.last_shape = (batch.len(), batch.parts().values.data().len().min(BATCH_MEMORY));
+        self.consumer.batch(Decoded { batch, lines: mem::take(&mut self.lines) })
+    }
+}

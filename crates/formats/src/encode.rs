@@ -1,0 +1,129 @@
+//! From messages to bytes.
+
+use std::io::{self, Write};
+
+use ackline_core::{RecordRef, Result};
+
+use crate::{Format, csv, envelope};
+
+/// How to print messages.
+#[derive(Clone, Debug)]
+pub struct EncodeOptions {
+    /// The columns of a table. If empty, every field gets one.
+    pub fields: Vec<String>,
+    /// What parts the cells of a CSV row.
+    pub delimiter: u8,
+    /// Leave out the header.
+    pub no_header: bool,
+    /// Leave text as it is even if a spreadsheet would run it.
+    pub keep_formulas: bool,
+    /// Output may wait for [`Encoder::finish`], so that a table has a column for a field that comes
+    /// late. Otherwise the first call's messages fix the columns, and a later field is an error.
+    pub may_defer: bool,
+    /// The deepest nesting of JSON that has to be parsed.
+    pub max_depth: usize,
+}
+
+impl Default for EncodeOptions {
+    fn default() -> Self {
+        Self {
+            fields: Vec::new(),
+            delimiter: b',',
+            no_header: false,
+            keep_formulas: false,
+            may_defer: false,
+            max_depth: 128,
+        }
+    }
+}
+
+/// Where a message came from, as far as its stream can tell.
+#[derive(Clone, Debug, Default)]
+pub struct Origin<'a> {
+    /// The topic, where an address names several.
+    pub topic: Option<&'a str>,
+    /// The shard's number.
+    pub shard: Option<u32>,
+    /// The offset in the shard.
+    pub offset: Option<u64>,
+    /// How often it has been delivered, this time included.
+    pub attempt: Option<u32>,
+    /// Its group had acked it before.
+    pub replayed: bool,
+}
+
+/// Prints messages in one format.
+pub struct Encoder {
+    kind: Kind,
+    lossy: bool,
+}
+
+enum Kind {
+    Lines,
+    Raw,
+    Envelope(envelope::Printer),
+    Csv(Box<csv::Printer>),
+}
+
+impl Encoder {
+    /// An encoder that has printed nothing yet.
+    pub fn new(format: Format, options: EncodeOptions) -> Self {
+        let kind = match format {
+            Format::Lines => Kind::Lines,
+            Format::Raw => Kind::Raw,
+            Format::Envelope => Kind::Envelope(envelope::Printer::default()),
+            Format::Csv => Kind::Csv(Box::new(csv::Printer::new(options))),
+        };
+        Self { kind, lossy: false }
+    }
+
+    /// Appends messages to `out`. `origin` takes an index into `records`, and is called only by a
+    /// format that needs it.
+    ///
+    /// An error comes with the index of the message that cannot be printed. Those before it were.
+    pub fn encode<'a>(
+        &mut self,
+        records: impl Iterator<Item = RecordRef<'a>>,
+        origin: impl Fn(usize) -> Origin<'a>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), (usize, ackline_core::Error)> {
+        match &mut self.kind {
+            Kind::Lines => {
+                let (start, mut count) = (out.len(), 0);
+                for record in records {
+                    self.lossy |= record.value.is_none();
+                    out.extend_from_slice(record.value.unwrap_or_default());
+                    out.push(b'\n');
+                    count += 1;
+                }
+                let printed = &out[start..];
+                self.lossy = self.lossy
+                    || memchr::memchr_iter(b'\n', printed).count() != count
+                    || memchr::memchr(b'\r', printed).is_some();
+            }
+            Kind::Raw => {
+                records.for_each(|record| out.extend_from_slice(record.value.unwrap_or_default()));
+            }
+            Kind::Envelope(printer) => {
+                for (index, record) in records.enumerate() {
+                    printer.print(record, &origin(index), out);
+                }
+            }
+            Kind::Csv(printer) => return printer.print(records, out),
+        }
+        Ok(())
+    }
+
+    /// Whether `lines` has met a value that is null or holds a line end.
+    pub fn is_lossy(&self) -> bool {
+        self.lossy
+    }
+
+    /// Writes whatever was deferred.
+    pub fn finish(self, out: &mut dyn Write) -> io::Result<()> {
+        match self.kind {
+            Kind::Csv(printer) => printer.finish(out),
+            _ => Ok(()),
+        }
+    }
+}
