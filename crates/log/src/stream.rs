@@ -145,6 +145,11 @@ impl Stream {
         words.map(Floor::from_words).ok_or_else(|| self.damaged(FLOOR))
     }
 
+    /// A trim that died may have left a floor that can be read, but is not yet on the disk.
+    pub fn sync_floor(&self, _trim: &Held) -> Result<()> {
+        self.dir().open(FLOOR, Access::Write)?.ok_or_else(|| self.damaged(FLOOR))?.sync()
+    }
+
     fn damaged(&self, file: &str) -> Error {
         let path = self.dir().path.join(file);
         segment::corrupt(path.display(), "it is missing or fails its checksum")

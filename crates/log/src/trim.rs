@@ -44,7 +44,7 @@ pub(crate) fn trim(stream: &Arc<Stream>, mut spec: TrimSpec) -> Result<TrimRepor
     apply(stream, &spec, &stream.hold(TRIM_LOCK)?)
 }
 
-fn apply(stream: &Arc<Stream>, spec: &TrimSpec, _trim: &Held) -> Result<TrimReport> {
+fn apply(stream: &Arc<Stream>, spec: &TrimSpec, trim: &Held) -> Result<TrimReport> {
     let (head, old) = (stream.head()?, stream.floor()?);
     let mut cut = old.offset;
     for mark in &spec.before {
@@ -74,6 +74,8 @@ fn apply(stream: &Arc<Stream>, spec: &TrimSpec, _trim: &Held) -> Result<TrimRepo
         floor = floor_at(stream, cut)?;
         store_floor(stream.dir(), floor)?;
         report.messages = cut - old.offset;
+    } else {
+        stream.sync_floor(trim)?;
     }
     report.bytes = free(stream, old.frame, floor.frame)?;
     Ok(report)

@@ -94,7 +94,8 @@ impl Files {
     /// Writes `ledger` with its position set to `start`, or to the oldest message. No trim can
     /// pass that position between the check and the write.
     fn place(&self, stream: &Stream, start: Option<Position>, from: &Ledger) -> Result<Position> {
-        let _trim = stream.hold(TRIM_LOCK)?;
+        let trim = stream.hold(TRIM_LOCK)?;
+        stream.sync_floor(&trim)?;
         let oldest = stream.floor()?.offset;
         let start = start.unwrap_or(Position::at(oldest));
         seek::check(stream, start)?;

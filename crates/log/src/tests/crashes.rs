@@ -1,5 +1,5 @@
 //! Random work, cut short at a random call by a kill, a failure or a loss of power, and checked
-//! against what its users were told. `ACKLINE_TEST_SEEDS` sets how many histories are tried.
+//! against what its users were told. `ACKLINE_TEST_SEEDS=0..5000` tries more histories.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -258,14 +258,16 @@ impl World {
     }
 }
 
-fn seeds(usual: u64) -> Range<u64> {
-    0..std::env::var("ACKLINE_TEST_SEEDS").map_or(usual, |count| count.parse().unwrap())
+fn seeds() -> Range<u64> {
+    let given = std::env::var("ACKLINE_TEST_SEEDS").unwrap_or_else(|_| "0..120".into());
+    let (from, to) = given.split_once("..").unwrap();
+    from.parse().unwrap()..to.parse().unwrap()
 }
 
 #[test]
 fn what_was_confirmed_survives_kills_failures_and_power_cuts() {
-    let (mut confirmed, mut duplicates) = (0, 0);
-    for seed in seeds(120) {
+    let (mut confirmed, mut imported) = (0, 0);
+    for seed in seeds() {
         println!("seed {seed}");
         let (rng, disk, told) = (Rng::with_seed(seed), FaultyDisk::new(), Told::default());
         let mut world = World { rng, disk, told, unsynced: seed % 2 == 1, trims: seed % 3 == 2 };
@@ -285,9 +287,9 @@ fn what_was_confirmed_survives_kills_failures_and_power_cuts() {
         }
         world.check(false);
         confirmed += world.told.stored.len();
-        duplicates += world.told.produced.start;
+        imported += world.told.produced.start;
     }
-    assert!(confirmed > 100 && duplicates > 10, "the histories did too little");
+    assert!(confirmed > 100 && imported > 10, "the histories did too little");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     driver::mark,
-    group::Member,
+    group::{self, Member},
     seek, segment,
     stream::Stream,
     trim,
@@ -133,12 +133,52 @@ fn a_repair_that_is_cut_short_can_be_run_again() {
         file.sync().unwrap();
 
         disk.fail(Fault::Killed, calls);
-        let _ = verify(&config, Mode::Repair);
+        let finished = verify(&config, Mode::Repair).is_ok();
         let config = disk.cut_power(&mut Rng::with_seed(calls as u64), 0.5).config("");
-        verify(&config, Mode::Repair).unwrap();
+        if !finished {
+            verify(&config, Mode::Repair).unwrap();
+        }
+        assert_eq!(config.dir.child(segment::ASIDE).read("0-0.damaged").unwrap().unwrap()[3], b'?');
         let report = verify(&config, Mode::Report).unwrap();
         let damage: Vec<_> =
             report.damage.iter().map(|d| (d.offsets.clone(), d.repaired)).collect();
         assert_eq!((report.messages, damage), (1, vec![(0..1, true), (2..3, true)]));
+    }
+}
+
+#[test]
+fn a_trim_frees_nothing_under_a_floor_that_a_killed_trim_left_unsynced() {
+    for (calls, seed) in (0..10).flat_map(|calls| (0..8).map(move |seed| (calls, seed))) {
+        let disk = FaultyDisk::new();
+        let config = disk.config("segment_bytes=1024");
+        let mut writer = Writer::open(&config, None).unwrap();
+        for _ in 0..3 {
+            send(&mut writer, &"x".repeat(1024));
+        }
+        let spec = TrimSpec { before: vec![mark(Position::at(2))], ..TrimSpec::default() };
+        disk.fail(Fault::Killed, calls);
+        let _ = trim::trim(&Stream::open(&config).unwrap(), spec.clone());
+        disk.heal();
+        trim::trim(&Stream::open(&config).unwrap(), spec).unwrap();
+
+        let config = disk.cut_power(&mut Rng::with_seed(seed), 0.5).config("");
+        assert_eq!(read_all(&config).unwrap().len(), 1);
+    }
+}
+
+#[test]
+fn moving_or_deleting_a_group_survives_a_power_cut() {
+    for target in [Some(0), None] {
+        let disk = FaultyDisk::new();
+        send(&mut Writer::open(&disk.config(""), None).unwrap(), "a");
+        let stream = Stream::open(&disk.config("")).unwrap();
+        group::seek(&stream, "g", Some(Position::at(1))).unwrap();
+        match target {
+            Some(offset) => group::seek(&stream, "g", Some(Position::at(offset))).unwrap(),
+            None => group::delete(&stream, "g").unwrap(),
+        }
+        let disk = disk.cut_power(&mut Rng::with_seed(0), 0.0);
+        let ledger = group::read(&Stream::open(&disk.config("")).unwrap(), "g").unwrap();
+        assert_eq!(ledger.map(|ledger| ledger.prefix), target);
     }
 }
