@@ -67,9 +67,12 @@ impl SharedSource {
     pub fn open(stream: Arc<Stream>, spec: &SourceSpec) -> Result<Self> {
         let group =
             spec.group.as_ref().ok_or_else(|| Error::usage("a shared reader needs a group"))?;
+        if spec.rewind {
+            return Err(Error::unsupported("a shared group cannot rewind"));
+        }
         let start = position_in(&spec.start)?;
-        let mut member = Member::join(stream.clone(), group, true, start)?;
-        if spec.rewind { member.rewind(start) } else { member.check() }?;
+        let member = Member::join(stream.clone(), group, true, start)?;
+        member.check()?;
         let member = Arc::new(Mutex::new(Some(member)));
         let reader = Reader::new(stream.clone());
         let claiming = Claiming { reader, member: member.clone(), end: end_of(spec)? };

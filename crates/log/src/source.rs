@@ -38,6 +38,11 @@ pub(crate) trait Follow: Send + 'static {
     type Event: Send + 'static;
 
     fn poll(&mut self, budget: Budget) -> Result<Option<Self::Event>>;
+
+    /// Whether no news can come any more.
+    fn has_ended(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) struct Follower<F>(Arc<Mutex<Following<F>>>);
@@ -55,6 +60,11 @@ impl<F: Follow> Follower<F> {
 
     /// The next event, or `None` once the budget's wait is over.
     pub async fn next(&self, budget: Budget) -> Result<Option<F::Event>> {
+        // A wait on a blocking thread would hold up the runtime's shutdown, which comes next.
+        if self.0.try_lock().is_some_and(|state| state.inner.has_ended()) {
+            tokio::time::sleep(budget.wait).await;
+            return Ok(None);
+        }
         let began = Instant::now();
         loop {
             let (state, wait) = (self.0.clone(), budget.wait.saturating_sub(began.elapsed()));
@@ -99,8 +109,8 @@ struct InOrder {
     stream: Arc<Stream>,
     reader: Reader,
     member: Membership,
-    /// Where to move the group on becoming active. The inner `None` is the oldest message.
-    rewind: Option<Option<Position>>,
+    /// Where to start in spite of the group's commit, which stays as it is.
+    rewind: Option<Position>,
     end: u64,
     stage: Stage,
 }
@@ -112,18 +122,19 @@ impl InOrder {
         if !member.activate()? {
             return Ok(None);
         }
-        match self.rewind {
-            Some(start) => member.rewind(start)?,
-            None => member.check()?,
-        }
-        let start = member.committed();
-        let committed = (!member.founder).then_some(start);
+        member.check()?;
+        let start = self.rewind.unwrap_or(member.committed());
+        let committed = (!member.founder).then_some(member.committed());
         Ok(Some(Assignment { shard: Shard::default(), start, committed }))
     }
 }
 
 impl Follow for InOrder {
     type Event = LogEvent;
+
+    fn has_ended(&self) -> bool {
+        matches!(self.stage, Stage::Reading(next) if next >= self.end)
+    }
 
     fn poll(&mut self, budget: Budget) -> Result<Option<LogEvent>> {
         match self.stage {
@@ -169,22 +180,25 @@ impl OrderedSource {
     /// Blocks.
     pub fn open(stream: Arc<Stream>, spec: &SourceSpec) -> Result<Self> {
         let start = position_in(&spec.start)?;
+        let own_start = || {
+            let start = start.unwrap_or(Position::at(stream.floor()?.offset));
+            seek::check(&stream, start).map(|()| start)
+        };
+        let rewind = spec.rewind.then(own_start).transpose()?;
         let join = |group: &String| Member::join(stream.clone(), group, false, start);
         let member = Arc::new(Mutex::new(spec.group.as_ref().map(join).transpose()?));
         let mut reading = InOrder {
             reader: Reader::new(stream.clone()),
             stream: stream.clone(),
             member: member.clone(),
-            rewind: spec.rewind.then_some(start),
+            rewind,
             end: end_of(spec)?,
             stage: Stage::Standby { told: false, tried: Instant::now() },
         };
         let assignment = if spec.group.is_some() {
             reading.try_to_lead()?
         } else {
-            let start = start.unwrap_or(Position::at(stream.floor()?.offset));
-            seek::check(&stream, start)?;
-            Some(Assignment { shard: Shard::default(), start, committed: None })
+            Some(Assignment { shard: Shard::default(), start: own_start()?, committed: None })
         };
         if let Some(assignment) = assignment {
             reading.stage = Stage::Assigned(assignment);

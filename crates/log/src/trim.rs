@@ -60,13 +60,11 @@ fn apply(stream: &Arc<Stream>, spec: &TrimSpec, trim: &Held) -> Result<TrimRepor
     }
 
     let mut report = TrimReport::default();
-    if cut > old.offset && !spec.force {
-        for name in group::list(stream)? {
-            let acked = group::read(stream, &name)?.map(|ledger| ledger.prefix.max(old.offset));
-            if let Some(acked) = acked.filter(|acked| *acked < cut) {
-                (cut, report.held_by) = (acked, Some(name));
-            }
-        }
+    if cut > old.offset
+        && !spec.force
+        && let Some((acked, name)) = group::slowest(stream)?.filter(|slowest| slowest.0 < cut)
+    {
+        (cut, report.held_by) = (acked.max(old.offset), Some(name));
     }
     let mut floor = old;
     if cut > old.offset {

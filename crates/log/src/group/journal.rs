@@ -84,16 +84,12 @@ impl Journal {
             return Ok(());
         }
         if self.read > SLACK + 2 * self.ledger.span_count() {
-            self.replace(&self.ledger.clone())?;
+            Self::store(&self.dir, &self.name, &self.ledger)?;
+            self.catch_up()?;
         }
         self.file.write((self.read * ENTRY) as u64, &[&encode(entries)])?;
         entries.iter().for_each(|entry| self.ledger.apply(entry));
         self.read += entries.len();
         Ok(())
-    }
-
-    pub fn replace(&mut self, ledger: &Ledger) -> Result<()> {
-        Self::store(&self.dir, &self.name, ledger)?;
-        self.catch_up()
     }
 }

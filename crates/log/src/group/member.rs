@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use ackline_core::{Batch, Error, ErrorKind, Position, Positions, Result};
 
 use super::{
-    Files, Ledger,
+    Files,
     journal::Journal,
     ledger::{Entry, Role, Seat},
 };
@@ -52,8 +52,8 @@ impl Member {
         let mut journal = loop {
             match Journal::open(&files.dir, &files.journal(), Access::Write)? {
                 Some(journal) => break journal,
-                None => files.place(&stream, start, &Ledger::default())?,
-            };
+                None => files.place(&stream, start)?,
+            }
             founder = true;
         };
         bury(&files, &mut journal, None)?;
@@ -108,18 +108,6 @@ impl Member {
     pub fn check(&self) -> Result<()> {
         seek::check(&self.stream, self.journal.ledger.furthest)
             .map_err(|error| error.context(format_args!("group `{}`", self.group)))
-    }
-
-    /// Moves the group to `start`, or to the oldest message.
-    pub fn rewind(&mut self, start: Option<Position>) -> Result<()> {
-        let _held = self.enter()?;
-        let ledger = &self.journal.ledger;
-        if ledger.members.values().filter(|member| member.role == Role::Shared).count() > 1 {
-            let message = format!("group `{}` cannot move while others read it", self.group);
-            return Err(Error::new(ErrorKind::Conflict, message).remedy("Stop its readers first"));
-        }
-        self.files.place(&self.stream, start, ledger)?;
-        self.journal.catch_up()
     }
 
     /// Takes the first free messages before `end`: at most `messages`, and about `bytes`.

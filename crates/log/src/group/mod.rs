@@ -91,9 +91,9 @@ impl Files {
         Ok(())
     }
 
-    /// Writes `ledger` with its position set to `start`, or to the oldest message. No trim can
-    /// pass that position between the check and the write.
-    fn place(&self, stream: &Stream, start: Option<Position>, from: &Ledger) -> Result<Position> {
+    /// Starts the group afresh at `start`, or at the oldest message. No trim can pass that position
+    /// between the check and the write.
+    fn place(&self, stream: &Stream, start: Option<Position>) -> Result<()> {
         let trim = stream.hold(TRIM_LOCK)?;
         stream.sync_floor(&trim)?;
         let oldest = stream.floor()?.offset;
@@ -103,10 +103,7 @@ impl Files {
             return Err(seek::expired(start.offset, oldest));
         }
         stream.sync_through(start.offset)?;
-        let mut ledger = Ledger::starting_at(start);
-        ledger.members.clone_from(&from.members);
-        Journal::store(&self.dir, &self.journal(), &ledger)?;
-        Ok(start)
+        Journal::store(&self.dir, &self.journal(), &Ledger::starting_at(start))
     }
 }
 
@@ -130,12 +127,26 @@ pub(crate) fn read(stream: &Stream, group: &str) -> Result<Option<Ledger>> {
     Ok(Journal::open(&files.dir, &files.journal(), Access::Read)?.map(|journal| journal.ledger))
 }
 
+/// The lowest acked prefix, and its group. What this finds is synced, so that a loss of power
+/// cannot put a group back before a trim that relied on it.
+pub(crate) fn slowest(stream: &Stream) -> Result<Option<(u64, String)>> {
+    let mut prefixes = Vec::new();
+    for name in list(stream)? {
+        let files = Files::new(stream, &name)?;
+        if let Some(journal) = Journal::open(&files.dir, &files.journal(), Access::Write)? {
+            journal.file.sync()?;
+            prefixes.push((journal.ledger.prefix, name));
+        }
+    }
+    Ok(prefixes.into_iter().min())
+}
+
 /// Moves a group to `start` or to the oldest message, and makes it if it is new.
 pub(crate) fn seek(stream: &Stream, group: &str, start: Option<Position>) -> Result<()> {
     let files = Files::new(stream, group)?;
     let _held = files.lock(stream)?.hold(stream.config.lock_timeout)?;
     files.check_empty(group)?;
-    files.place(stream, start, &Ledger::default()).map(drop)
+    files.place(stream, start)
 }
 
 pub(crate) fn delete(stream: &Stream, group: &str) -> Result<()> {

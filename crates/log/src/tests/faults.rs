@@ -167,6 +167,20 @@ fn a_trim_frees_nothing_under_a_floor_that_a_killed_trim_left_unsynced() {
 }
 
 #[test]
+fn a_trim_never_passes_an_ack_that_a_power_cut_could_undo() {
+    let disk = FaultyDisk::new();
+    send(&mut Writer::open(&disk.config(""), None).unwrap(), "a");
+    let stream = Stream::open(&disk.config("")).unwrap();
+    let _unsynced = Member::join(stream.clone(), "g", false, None).unwrap().ack(&[(0..1, 0)]);
+    let spec = TrimSpec { before: vec![mark(Position::at(1))], ..TrimSpec::default() };
+    assert_eq!(trim::trim(&stream, spec).unwrap().messages, 1);
+
+    let disk = disk.cut_power(&mut Rng::with_seed(0), 0.0);
+    let ledger = group::read(&Stream::open(&disk.config("")).unwrap(), "g").unwrap();
+    assert_eq!(ledger.unwrap().prefix, 1);
+}
+
+#[test]
 fn moving_or_deleting_a_group_survives_a_power_cut() {
     for target in [Some(0), None] {
         let disk = FaultyDisk::new();

@@ -43,7 +43,7 @@ async fn a_start_applies_to_a_new_group_or_a_rewind_and_seek_moves_an_idle_one()
             SourceSpec { group: Some("g".into()), start: at(start), rewind, ..Default::default() };
         assigned(&*log.reader(spec).await.unwrap()).await[0]
     };
-    assert_eq!([join(7, false).await, join(2, false).await, join(2, true).await], [7, 7, 2]);
+    assert_eq!([join(7, false).await, join(2, true).await, join(2, false).await], [7, 2, 7]);
 
     let seek =
         async |offset| log.seek(&SeekTarget::Group { group: "g".into(), marks: at(offset) }).await;
