@@ -1,0 +1,158 @@
+//! The messages that a reader holds from a queue, and what it owes the queue for them.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use ackline_core::{Bytes, Delivery, Lease, Settle};
+use tokio::time::Instant;
+
+use super::chunk::{Chunk, Tenure};
+
+/// How long an ack may wait for others to share its request.
+const GATHER: Duration = Duration::from_millis(100);
+/// How many released messages are remembered, for a queue that does not count deliveries.
+const REMEMBERED: usize = 100_000;
+
+/// Receipts, by what is to be done with them.
+pub(super) type Owed = HashMap<Settle, Vec<Bytes>>;
+
+struct Held {
+    chunk: Arc<Chunk>,
+    /// After this the lease cannot be extended.
+    last_moment: Instant,
+    ends: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Leases {
+    /// By when each is next looked at, and then by arrival.
+    held: BTreeMap<(Instant, u64), Held>,
+    arrivals: u64,
+    unsettled: usize,
+    owed: Owed,
+    owed_since: Option<Instant>,
+    /// Deliveries so far of the messages that this reader released, in a newer and an older half.
+    counts: [HashMap<Bytes, u32>; 2],
+}
+
+impl Leases {
+    /// Fills in the delivery counts that the queue does not give.
+    pub fn count(&mut self, deliveries: &mut [Delivery]) {
+        for delivery in deliveries.iter_mut().filter(|delivery| delivery.count.is_none()) {
+            let known = |id: &Bytes| self.counts.iter_mut().find_map(|half| half.remove(id));
+            delivery.count = delivery.id.as_ref().and_then(known).map(|count| count + 1);
+        }
+    }
+
+    pub fn hold(&mut self, chunk: &Arc<Chunk>, lease: &Lease, max_hold: Duration) {
+        self.unsettled += chunk.len;
+        let Some(duration) = lease.duration else { return };
+        let (now, last_moment) = (Instant::now(), crate::wait::after(max_hold.min(lease.max_hold)));
+        let held = Held { chunk: chunk.clone(), last_moment, ends: now + duration };
+        self.look_again(now + duration / 2, held);
+    }
+
+    fn look_again(&mut self, at: Instant, held: Held) {
+        self.arrivals += 1;
+        self.held.insert((at, self.arrivals), held);
+    }
+
+    /// Acks a row, or releases it with a delay. Tells whether it was still unsettled.
+    pub fn settle(&mut self, chunk: &Chunk, row: usize, release: Option<Duration>) -> bool {
+        if chunk.settled.set(row..row + 1) == 0 {
+            return false;
+        }
+        let gone = chunk.claim.is(Tenure::Gone);
+        self.unsettled -= usize::from(!gone);
+        let Delivery { receipt, id, count } = &chunk.deliveries[row];
+        if let (Some(_), Some(id)) = (release, id) {
+            if self.counts[0].len() >= REMEMBERED / 2 {
+                self.counts[1] = std::mem::take(&mut self.counts[0]);
+            }
+            self.counts[0].insert(Bytes::copy_from_slice(id), count.unwrap_or(1));
+        }
+        // A late ack may still be taken. A late release could cut short another reader's lease.
+        if release.is_none() || !gone {
+            let how = release.map_or(Settle::Ack, Settle::Release);
+            self.owed.entry(how).or_default().push(receipt.clone());
+            self.owed_since.get_or_insert_with(Instant::now);
+        }
+        true
+    }
+
+    /// The leases that are half over, to extend. Also tells whether any that was wanted ran out.
+    pub fn renew(&mut self, duration: Duration) -> (Owed, bool) {
+        // A fast reader would otherwise keep settled chunks for half a lease.
+        while let Some(held) = self.held.first_entry()
+            && held.get().chunk.unsettled().next().is_none()
+        {
+            held.remove();
+        }
+        let (now, mut extend, mut lost) = (Instant::now(), Owed::new(), false);
+        if self.held.first_key_value().is_none_or(|((due, _), _)| *due > now) {
+            return (extend, lost);
+        }
+        // Leases that fall due soon go along, so that they share requests.
+        let later = self.held.split_off(&(now + duration / 8, u64::MAX));
+        for mut held in std::mem::replace(&mut self.held, later).into_values() {
+            let rows: Vec<usize> = held.chunk.unsettled().collect();
+            // With no handle left nobody can ack them, so their lease is left to run out.
+            let wanted = Arc::strong_count(&held.chunk) > 1;
+            let by = duration.min(held.last_moment.saturating_duration_since(now));
+            if rows.is_empty() {
+                continue;
+            } else if now >= held.ends {
+                held.chunk.claim.becomes(Tenure::Gone);
+                self.unsettled -= rows.len();
+                lost |= wanted;
+            } else if wanted && held.last_moment > held.ends {
+                let receipts = rows.iter().map(|&row| held.chunk.deliveries[row].receipt.clone());
+                extend.entry(Settle::Extend(by)).or_default().extend(receipts);
+                held.ends = now + by;
+                self.look_again(now + by / 2, held);
+            } else {
+                self.look_again(held.ends, held);
+            }
+        }
+        (extend, lost)
+    }
+
+    /// Releases all that is unsettled.
+    pub fn release_all(&mut self) {
+        for held in std::mem::take(&mut self.held).into_values() {
+            for row in held.chunk.unsettled() {
+                self.settle(&held.chunk, row, Some(Duration::ZERO));
+            }
+        }
+    }
+
+    /// The acks and releases to send now: those that fill requests, or all if `hurry` is set, if
+    /// they have waited long enough, or if no more can join them.
+    pub fn take_owed(&mut self, per_request: usize, hurry: bool) -> Owed {
+        let mut full = Owed::new();
+        let Some(since) = self.owed_since else { return full };
+        if hurry || self.unsettled == 0 || since.elapsed() >= GATHER {
+            self.owed_since = None;
+            return std::mem::take(&mut self.owed);
+        }
+        for (how, receipts) in self.owed.iter_mut().filter(|owed| owed.1.len() >= per_request) {
+            let rest = receipts.split_off(receipts.len() / per_request * per_request);
+            full.insert(how.clone(), std::mem::replace(receipts, rest));
+        }
+        self.owed.retain(|_, receipts| !receipts.is_empty());
+        // What is left over from a full request is the newest of its kind.
+        if self.owed.keys().all(|how| full.contains_key(how)) {
+            self.owed_since = (!self.owed.is_empty()).then(Instant::now);
+        }
+        full
+    }
+
+    /// When there is next something to do.
+    pub fn next_due(&self) -> Option<Instant> {
+        let renewal = self.held.first_key_value().map(|((due, _), _)| *due);
+        renewal.into_iter().chain(self.owed_since.map(|since| since + GATHER)).min()
+    }
+}

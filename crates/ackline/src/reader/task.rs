@@ -1,0 +1,86 @@
+//! The start and the end of a reader's task.
+
+use std::{sync::Arc, time::Duration};
+
+use ackline_core::{Error, ErrorKind, Result, Source};
+use tokio::time::Instant;
+
+use super::{
+    ReaderOptions, Shared, log,
+    plan::{self, Plan},
+    queue,
+};
+use crate::{Cursor, Start, Stream, cursor::Origin};
+
+/// Connects, and starts the task. A follower of an embedded stream starts even if that is missing.
+pub(super) async fn start(stream: &Stream, options: ReaderOptions) -> Result<Arc<Shared>> {
+    let must_exist = !(options.follow && stream.capabilities().embedded)
+        || matches!(&options.start, Start::After(Cursor { origin: Origin::Identity(_), .. }));
+    let connected = match plan::connect(stream, &options, &options.start).await {
+        Err(error) if error.kind() == ErrorKind::NotFound && !must_exist => None,
+        other => Some(other?),
+    };
+    let reader = Arc::new(Shared::new(stream, options));
+    let source = connected.map(|connected| adopt(&reader, connected));
+    tokio::spawn(run(Finisher(reader.clone()), source));
+    Ok(reader)
+}
+
+fn adopt(reader: &Shared, (plan, source): (Plan, Source)) -> Source {
+    if let Source::Queue(queue) = &source {
+        reader.state.lock().ready.order = Some(reader.lease.get_or_init(|| queue.lease()).order);
+    }
+    reader.plan.get_or_init(|| plan);
+    source
+}
+
+/// Tells the callers if the task dies, by a panic in a driver or a codec or with its runtime.
+struct Finisher(Arc<Shared>);
+
+impl Drop for Finisher {
+    fn drop(&mut self) {
+        if !self.0.is_closed() {
+            self.0
+                .finish(Err(Error::new(ErrorKind::Other, "the reader's task ended unexpectedly")));
+        }
+    }
+}
+
+async fn run(finisher: Finisher, source: Option<Source>) {
+    let reader = &finisher.0;
+    let source = match source {
+        Some(source) => Some(source),
+        None => tokio::select! {
+            source = await_stream(reader) => Some(source),
+            () = reader.closing() => None,
+        },
+    };
+    reader.finish(match source {
+        Some(Source::Log(source)) => log::run(reader, source).await,
+        Some(Source::Queue(source)) => queue::run(reader, source).await,
+        None => Ok(()),
+    });
+}
+
+/// Waits for an embedded stream to be made. All that it then holds came after the reader opened.
+async fn await_stream(reader: &Shared) -> Source {
+    let start = match &reader.options.start {
+        Start::Latest | Start::Last(_) => &Start::Beginning,
+        other => other,
+    };
+    tracing::warn!("{}: the stream does not exist yet; waiting for it", reader.stream.name());
+    loop {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        match plan::connect(&reader.stream, &reader.options, start).await {
+            Ok(connected) => return adopt(reader, connected),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                reader.state.lock().quiet_at = Some(Instant::now());
+                reader.readable.notify_waiters();
+            }
+            Err(error) => {
+                reader.fail(error);
+                return std::future::pending().await;
+            }
+        }
+    }
+}

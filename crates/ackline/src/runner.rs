@@ -1,0 +1,242 @@
+//! Running a handler on each message.
+
+use std::{
+    collections::{HashMap, VecDeque, hash_map::Entry},
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use ackline_core::{Error, ErrorKind, Result};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Message, Reader, RetryPolicy, Stream,
+    dead_letter::{self, DeadLetters},
+    reader::Lane,
+};
+
+/// How many messages for each handler may wait behind a busy key while others are looked for.
+const LOOKAHEAD: usize = 16;
+
+/// The settings of [`Reader::run`].
+#[derive(Clone, Debug)]
+pub struct RunOptions {
+    /// The most handlers at a time. Messages with the same key are never handled together, or out
+    /// of order. The default is 1.
+    pub concurrency: usize,
+    /// How often to try a message. The default is 5.
+    pub max_attempts: u32,
+    /// Gives the waits between those attempts.
+    pub backoff: RetryPolicy,
+    /// Where a message goes after its last attempt. Without it the run stops there with an error.
+    pub dead_letter: Option<Stream>,
+}
+
+impl Default for RunOptions {
+    fn default() -> Self {
+        Self { concurrency: 1, max_attempts: 5, backoff: RetryPolicy::default(), dead_letter: None }
+    }
+}
+
+/// What a run did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RunReport {
+    /// Messages whose handler succeeded.
+    pub handled: u64,
+    /// Attempts that failed.
+    pub failures: u64,
+    /// Messages set aside.
+    pub dead_letters: u64,
+}
+
+/// Why a handler did not succeed. Anything that can be displayed converts into a failed attempt.
+#[derive(Clone, Debug)]
+pub enum HandlerError {
+    /// This attempt failed.
+    Failed(String),
+    /// The message is at fault, and further attempts are pointless.
+    Rejected(String),
+    /// The handler is at fault. The run stops with this error, and nothing is set aside.
+    Fatal(Error),
+}
+
+impl<E: fmt::Display> From<E> for HandlerError {
+    fn from(cause: E) -> Self {
+        Self::Failed(cause.to_string())
+    }
+}
+
+struct Run<H> {
+    reader: Reader,
+    options: RunOptions,
+    handler: H,
+    dead: Option<DeadLetters>,
+    /// No further attempt may begin.
+    ending: CancellationToken,
+    handled: AtomicU64,
+    failures: AtomicU64,
+    dead_letters: AtomicU64,
+}
+
+impl Reader {
+    /// Calls `handler` for each message until the end or a [stop](Self::stop), then flushes the acks.
+    ///
+    /// Success acks. After an error or a nack the message is tried again, while later ones of its
+    /// key wait. Attempts are counted by this run, so a restart begins at one again. A panic stops
+    /// the run. Cancelling it aborts the handlers, whose messages stay unacked.
+    pub async fn run<H, F>(&self, options: RunOptions, handler: H) -> Result<RunReport>
+    where
+        H: Fn(Message) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<(), HandlerError>> + Send,
+    {
+        if options.concurrency == 0 || options.max_attempts == 0 {
+            return Err(Error::usage("the concurrency and the number of attempts cannot be zero"));
+        }
+        let run = Arc::new(Run {
+            reader: self.clone(),
+            dead: DeadLetters::open(self, options.dead_letter.as_ref()).await?,
+            options,
+            handler,
+            ending: CancellationToken::new(),
+            handled: AtomicU64::new(0),
+            failures: AtomicU64::new(0),
+            dead_letters: AtomicU64::new(0),
+        });
+        let ran = dispatch(&run).await;
+        let closed = DeadLetters::close(run.dead.clone()).await;
+        ran.and(closed).and(self.flush().await)?;
+        Ok(RunReport {
+            handled: run.handled.load(Relaxed),
+            failures: run.failures.load(Relaxed),
+            dead_letters: run.dead_letters.load(Relaxed),
+        })
+    }
+}
+
+async fn dispatch<H, F>(run: &Arc<Run<H>>) -> Result<()>
+where
+    H: Fn(Message) -> F + Send + Sync + 'static,
+    F: Future<Output = Result<(), HandlerError>> + Send,
+{
+    let (reader, concurrency) = (&run.reader, run.options.concurrency);
+    let mut running = JoinSet::new();
+    let start = |running: &mut JoinSet<_>, lane: Option<Lane>, message| {
+        let run = run.clone();
+        running.spawn(async move { (lane, run.see_through(message).await) });
+    };
+    // The keys that are being handled, each with the messages that wait behind it.
+    let mut lanes: HashMap<Lane, VecDeque<Message>> = HashMap::new();
+    let mut waiting = 0;
+    // Why reading has paused. An ack may bring more, so the end is final only with nothing running.
+    let mut end: Option<Result<()>> = None;
+    let mut failure = None;
+    loop {
+        let wanted = end.is_none()
+            && failure.is_none()
+            && running.len() < concurrency
+            && waiting < concurrency.saturating_mul(LOOKAHEAD);
+        tokio::select! {
+            biased;
+            Some(ended) = running.join_next() => {
+                let panicked = |_| (None, Err(Error::new(ErrorKind::Handler, "the handler panicked")));
+                let (lane, result) = ended.unwrap_or_else(panicked);
+                if let Err(error) = result {
+                    failure.get_or_insert(error);
+                    run.ending.cancel();
+                }
+                end = None;
+                let Some(lane) = lane else { continue };
+                match lanes.get_mut(&lane).and_then(VecDeque::pop_front) {
+                    Some(message) => {
+                        waiting -= 1;
+                        start(&mut running, Some(lane), message);
+                    }
+                    None => drop(lanes.remove(&lane)),
+                }
+            }
+            next = reader.wait_for(1, true), if wanted => match next {
+                Ok(Some(batch)) => {
+                    let message = batch.into_first();
+                    let lane = (concurrency > 1).then(|| reader.lane(&message)).flatten();
+                    match lane.clone().map(|lane| lanes.entry(lane)) {
+                        Some(Entry::Occupied(busy)) => {
+                            busy.into_mut().push_back(message);
+                            waiting += 1;
+                        }
+                        free => {
+                            free.map(Entry::or_default);
+                            start(&mut running, lane, message);
+                        }
+                    }
+                }
+                other => end = Some(other.map(drop)),
+            },
+            else => return failure.map_or(end.unwrap_or(Ok(())), Err),
+        }
+    }
+}
+
+impl<H, F> Run<H>
+where
+    H: Fn(Message) -> F,
+    F: Future<Output = Result<(), HandlerError>>,
+{
+    /// Tries a message until it is acked or set aside. It is left unacked if the run is ending, or
+    /// if it is no longer this reader's: both then hold for the rest of its key too.
+    async fn see_through(&self, message: Message) -> Result<()> {
+        let mut failures = 0;
+        let cause = loop {
+            if self.ending.is_cancelled() || self.reader.is_stopped() || !message.is_held() {
+                return Ok(());
+            }
+            if let Some(error) = message.undecodable() {
+                break error.clone();
+            }
+            let result = (self.handler)(message.for_attempt(failures)).await;
+            failures += 1;
+            let (cause, last) = match (result, message.take_nack()) {
+                (Ok(()), false) => {
+                    message.ack();
+                    self.handled.fetch_add(1, Relaxed);
+                    return Ok(());
+                }
+                (Err(HandlerError::Fatal(error)), _) => return Err(error),
+                (Err(HandlerError::Rejected(cause)), _) => (cause, true),
+                (Err(HandlerError::Failed(cause)), _) => (cause, false),
+                (Ok(()), true) => ("the handler nacked it".to_owned(), false),
+            };
+            self.failures.fetch_add(1, Relaxed);
+            let (name, most) = (self.reader.stream().name(), self.options.max_attempts);
+            tracing::warn!(
+                "{name}: attempt {failures} of {most} at {} failed: {cause}",
+                message.place()
+            );
+            // A stop may be what made it fail, as when Ctrl-C reaches the handler too.
+            if message.is_acked() || self.reader.is_stopped() {
+                return Ok(());
+            }
+            if last || failures >= most {
+                break Error::new(ErrorKind::Handler, cause);
+            }
+            tokio::select! {
+                () = tokio::time::sleep(self.options.backoff.delay(failures)) => {}
+                () = self.ending.cancelled() => {}
+                () = self.reader.stopped() => {}
+            }
+        };
+        match &self.dead {
+            Some(dead) => dead.take(&message, cause.message(), failures).await?,
+            None if failures == 0 => return Err(dead_letter::stop_at(&message, cause)),
+            None => {
+                let cause = cause.context(format!("attempt {failures}, the last, failed"));
+                return Err(dead_letter::stop_at(&message, cause));
+            }
+        }
+        self.dead_letters.fetch_add(1, Relaxed);
+        Ok(())
+    }
+}

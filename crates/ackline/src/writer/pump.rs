@@ -1,0 +1,168 @@
+//! The task that sends a writer's messages. It owns every call of the sink, so that nothing a
+//! caller cancels can cut one short.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, task::Poll};
+
+use ackline_core::{
+    Batch, Error, ErrorClass, ErrorKind, Fate, Order, Outcomes, Result, SendContext,
+};
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+
+use super::{
+    Shared,
+    schedule::{Request, Schedule},
+};
+use crate::{retry::Attempts, wait};
+
+/// The fates of the messages with these sequences.
+type Settled = (Vec<u64>, Outcomes);
+
+pub(super) async fn run(writer: Arc<Shared>) {
+    let mut schedule = Schedule::new(&writer);
+    let mut in_flight = FuturesUnordered::new();
+    let mut ended: Vec<(Vec<_>, Vec<Settled>)> = Vec::new();
+    loop {
+        let (request, retired, finished) = {
+            let mut backlog = writer.backlog.lock();
+            for (lanes, settled) in ended.drain(..) {
+                schedule.release(lanes);
+                let mut outage = None;
+                for (sequences, outcomes) in &settled {
+                    for (sequences, fate) in runs(sequences, outcomes) {
+                        let mut done = 0;
+                        for run in sequences.chunk_by(|a, b| a + 1 == *b) {
+                            backlog.settle(run[0]..run[0] + run.len() as u64, &fate.after(done));
+                            done += run.len() as u64;
+                        }
+                        outage = outage.or(retryable(fate));
+                    }
+                }
+                if let Some(cause) = outage {
+                    schedule.fail_waiting(&mut backlog, cause);
+                }
+            }
+            schedule.due = None;
+            let free = in_flight.len() < writer.limits.max_in_flight;
+            let request = free.then(|| schedule.next(&mut backlog, in_flight.len())).flatten();
+            (request, backlog.retire(), backlog.closing && backlog.retired == backlog.next)
+        };
+        if retired {
+            writer.progress.notify_waiters();
+        }
+        if finished {
+            break;
+        }
+        if let Some(request) = request {
+            // The first poll is made here, since a pipelined sink takes its place in line in it.
+            let mut send = Box::pin(deliver(&writer, request));
+            match futures_util::poll!(&mut send) {
+                Poll::Ready(result) => ended.push(result),
+                Poll::Pending => in_flight.push(send),
+            }
+            tokio::task::consume_budget().await;
+            continue;
+        }
+        let free = in_flight.len() < writer.limits.max_in_flight;
+        tokio::select! {
+            biased;
+            Some(result) = in_flight.next() => ended.push(result),
+            () = writer.work.notified(), if free => {}
+            () = wait::sleep_until(schedule.due) => {}
+        }
+    }
+    if writer.abandoned()
+        && let Some(error) = writer.backlog.lock().take_failures()
+    {
+        tracing::error!("a writer was dropped without being closed: {error}");
+    }
+    // Every result is known by now, so a failure to let go of the connection loses nothing.
+    if let Err(error) = writer.sink.close().await {
+        tracing::warn!("{}", error.on(&writer.name));
+    }
+    writer.closed.cancel();
+}
+
+/// Sends one request until each of its messages is confirmed or has failed for good.
+async fn deliver(writer: &Shared, request: Request) -> (Vec<Option<Vec<u8>>>, Vec<Settled>) {
+    let Request { mut batch, mut sequences, lanes } = request;
+    let deadline = wait::after(writer.options.timeout);
+    let mut attempts = Attempts::on(&writer.name, writer.retry, &writer.sink).until(Some(deadline));
+    // For each message of a retry, whether an earlier attempt may have stored it.
+    let mut doubts: Vec<bool> = Vec::new();
+    let mut settled = Vec::new();
+    loop {
+        let context = SendContext { writer: writer.id, sequences: &sequences, deadline };
+        let outcomes = (attempts.attempt(send(writer, &batch, &context)).await)
+            .unwrap_or_else(|error| Outcomes::all(batch.len(), Fate::Failed(error)));
+        if !outcomes.runs().iter().any(|run| matches!(run.1, Fate::Failed(_))) {
+            settled.push((sequences, outcomes));
+            return (lanes, settled);
+        }
+
+        let causes = outcomes.runs().iter().filter_map(|run| retryable(&run.1));
+        let cause = causes.min_by_key(|cause| cause.class() != ErrorClass::Connection);
+        let retry = match cause {
+            Some(cause) if writer.limits.order != Order::Pipelined => {
+                Some(attempts.again(cause.clone()).await)
+            }
+            _ => None,
+        };
+        let (mut over, mut again) = (Settled::default(), Vec::new());
+        let fates = (outcomes.runs().iter())
+            .flat_map(|(count, fate)| (0..*count as u64).map(|skip| fate.after(skip)));
+        for (row, mut fate) in fates.enumerate() {
+            if let Fate::Failed(error) = &fate {
+                let doubt = error.is_in_doubt() || doubts.get(row) == Some(&true);
+                let error = match retry.as_ref().filter(|_| retryable(&fate).is_some()) {
+                    Some(Ok(())) => {
+                        again.push((row, doubt));
+                        continue;
+                    }
+                    Some(Err(last)) => last.clone(),
+                    None => error.clone().on(&writer.name),
+                };
+                fate = Fate::Failed(if doubt { error.in_doubt() } else { error.not_sent() });
+            }
+            over.0.push(sequences[row]);
+            over.1.push(1, fate);
+        }
+        settled.push(over);
+        if again.is_empty() {
+            return (lanes, settled);
+        }
+        if again.len() < batch.len() {
+            batch = again.iter().map(|(row, _)| batch.get(*row)).collect();
+            sequences = again.iter().map(|(row, _)| sequences[*row]).collect();
+        }
+        doubts = again.iter().map(|(_, doubt)| *doubt).collect();
+    }
+}
+
+/// One call of the sink. A driver that panics or miscounts has confirmed nothing.
+async fn send(writer: &Shared, batch: &Batch, context: &SendContext<'_>) -> Result<Outcomes> {
+    let broken = |what: &str| Error::new(ErrorKind::Other, format!("the driver {what}")).in_doubt();
+    let call = AssertUnwindSafe(writer.sink.send(batch, context)).catch_unwind();
+    let outcomes = call.await.map_err(|_| broken("panicked"))??;
+    match outcomes.runs().iter().map(|run| run.0).sum::<usize>() == batch.len() {
+        true => Ok(outcomes),
+        false => Err(broken("did not give one result for each message")),
+    }
+}
+
+fn retryable(fate: &Fate) -> Option<&Error> {
+    match fate {
+        Fate::Failed(error) if error.class() != ErrorClass::Permanent => Some(error),
+        _ => None,
+    }
+}
+
+/// Each fate with the sequences that share it.
+fn runs<'a>(
+    mut sequences: &'a [u64],
+    outcomes: &'a Outcomes,
+) -> impl Iterator<Item = (&'a [u64], &'a Fate)> {
+    outcomes
+        .runs()
+        .iter()
+        .map_while(move |(count, fate)| Some((sequences.split_off(..*count)?, fate)))
+}
