@@ -176,6 +176,8 @@ impl Config {
             ("metadata.max.age.ms", "900000"),
             ("socket.keepalive.enable", "true"),
             ("socket.timeout.ms", "30000"),
+            // Half of this is also the least time between two first connections.
+            ("reconnect.backoff.ms", "20"),
             ("reconnect.backoff.max.ms", "2000"),
             ("enable.metrics.push", "false"),
         ];

@@ -131,9 +131,6 @@ impl Client {
             }
         };
         events |= sys::RD_KAFKA_EVENT_ERROR;
-        if settings.token.is_some() {
-            events |= sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
-        }
         let context = Arc::new(Context {
             role,
             token: settings.token,
@@ -149,6 +146,9 @@ impl Client {
             sys::rd_kafka_conf_set_events(raw, events);
             sys::rd_kafka_conf_set_log_cb(raw, Some(on_log));
             sys::rd_kafka_conf_set_background_event_cb(raw, Some(on_event));
+            if context.token.is_some() {
+                sys::rd_kafka_conf_set_oauthbearer_token_refresh_cb(raw, Some(on_token_due));
+            }
             let pointer = sys::rd_kafka_new(kind, raw, reason.ptr(), Reason::SIZE);
             if pointer.is_null() {
                 return Err(Failure::new(Code::InvalidArgument, reason.text()));
@@ -278,8 +278,17 @@ unsafe extern "C" fn on_log(
     }
 }
 
-unsafe extern "C" fn on_event(
+unsafe extern "C" fn on_token_due(
     client: *mut sys::rd_kafka_t,
+    _: *const c_char,
+    context: *mut c_void,
+) {
+    // SAFETY: the opaque pointer is the client's context.
+    unsafe { (*context.cast::<Context>()).refresh_token(client) }
+}
+
+unsafe extern "C" fn on_event(
+    _: *mut sys::rd_kafka_t,
     event: *mut sys::rd_kafka_event_t,
     context: *mut c_void,
 ) {
@@ -289,7 +298,6 @@ unsafe extern "C" fn on_event(
         let event = Owned::made(event, sys::rd_kafka_event_destroy);
         match (sys::rd_kafka_event_type(event.ptr()), &context.role) {
             (sys::RD_KAFKA_EVENT_DR, Role::Producer(report)) => report(Reports::new(&event)),
-            (sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH, _) => context.refresh_token(client),
             (sys::RD_KAFKA_EVENT_ERROR, _) => {
                 let detail = || text(sys::rd_kafka_event_error_string(event.ptr()));
                 let code = sys::rd_kafka_event_error(event.ptr());

@@ -13,7 +13,7 @@ use super::ledger::{Ledger, State};
 use super::route::Router;
 use super::rules::Rules;
 use crate::config::Config;
-use crate::error::{classify, plain};
+use crate::error::{classify, no_topic, plain};
 use crate::ffi::{self, Client, Code, Failure, Producer};
 
 /// After this long without a message, a partition's leader may have forgotten the producer.
@@ -152,7 +152,11 @@ impl Pipeline {
 
     fn outcomes(&self, states: Vec<(u32, State)>) -> Outcomes {
         let cause = self.ledger.lock().failure().cloned();
-        let cause = cause.map(|failure| classify(&self.producer.explain(failure)));
+        let cause = cause.map(|failure| match failure.code {
+            // Partitions go only with their topic.
+            Code::UnknownPartition => no_topic(None),
+            _ => classify(&self.producer.explain(failure)),
+        });
         let mut outcomes = Outcomes::default();
         let same_fate = |a: &(u32, State), b: &(u32, State)| match (a.1, b.1) {
             (State::Stored(first), State::Stored(next)) => a.0 == b.0 && first + 1 == next,

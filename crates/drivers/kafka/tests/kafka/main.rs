@@ -1,0 +1,9 @@
+//! The Kafka driver on a real broker: `eval "$(scripts/servers up kafka)"` starts it.
+
+mod admin;
+mod groups;
+mod reading;
+mod security;
+mod server;
+mod topic;
+mod writing;
