@@ -121,13 +121,8 @@ impl Printer {
     pub fn print(&mut self, record: RecordRef<'_>, origin: &Origin<'_>, out: &mut Vec<u8>) {
         push_bytes(out, "{\"value", record.value);
         push_bytes(out, ",\"key", record.key);
-        out.extend_from_slice(b",\"headers\":[");
-        for (index, (name, value)) in record.headers.enumerate() {
-            push_bytes(out, if index == 0 { "{\"name" } else { ",{\"name" }, Some(name));
-            push_bytes(out, ",\"value", value);
-            out.push(b'}');
-        }
-        out.push(b']');
+        out.extend_from_slice(b",\"headers\":");
+        push_headers(out, record.headers);
         if let Some(time) = record.time {
             if self.time.replace(time) != Some(time) {
                 self.time_text.clear();
@@ -150,6 +145,23 @@ impl Printer {
         }
         out.extend_from_slice(b"}\n");
     }
+}
+
+/// Headers as the JSON list that stands in an envelope.
+pub fn headers_json(headers: Headers<'_>) -> Vec<u8> {
+    let mut json = Vec::new();
+    push_headers(&mut json, headers);
+    json
+}
+
+fn push_headers(out: &mut Vec<u8>, headers: Headers<'_>) {
+    out.push(b'[');
+    for (index, (name, value)) in headers.enumerate() {
+        push_bytes(out, if index == 0 { "{\"name" } else { ",{\"name" }, Some(name));
+        push_bytes(out, ",\"value", value);
+        out.push(b'}');
+    }
+    out.push(b']');
 }
 
 fn push_number(out: &mut Vec<u8>, opening: &str, number: Option<u64>) {

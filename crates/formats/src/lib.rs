@@ -20,6 +20,7 @@ pub use csv::{CellType, CsvOptions, Types};
 pub use decode::{Consumer, DecodeOptions, Decoded, decode};
 pub use encode::{EncodeOptions, Encoder, Origin};
 pub use encoding_rs::Encoding;
+pub use envelope::headers_json;
 
 /// How messages stand in a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

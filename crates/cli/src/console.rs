@@ -1,0 +1,144 @@
+//! Standard error: notes, errors, questions and the progress bar.
+
+use std::{
+    fmt::{self, Display, Write as _},
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
+
+use ackline::{Error, ErrorKind, Result};
+use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
+use tracing::{Event, Level, Subscriber, field::Field};
+use tracing_subscriber::{
+    Layer,
+    filter::Targets,
+    layer::{Context, SubscriberExt},
+};
+
+#[derive(Clone)]
+pub struct Console {
+    quiet: bool,
+    bars: MultiProgress,
+}
+
+/// How far some work has come.
+pub struct Progress {
+    pub messages: u64,
+    /// What is done and what there is in all, in any unit.
+    pub share: Option<(u64, u64)>,
+}
+
+/// Takes the bar away when dropped.
+pub struct Bar(Option<(ProgressBar, tokio::task::JoinHandle<()>)>);
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        if let Some((bar, task)) = &self.0 {
+            task.abort();
+            bar.finish_and_clear();
+        }
+    }
+}
+
+impl Console {
+    /// Also shows what the engine and the drivers log. Other crates' logs may hold secrets.
+    pub fn new(quiet: bool, verbose: bool) -> Self {
+        let console = Self { quiet, bars: MultiProgress::new() };
+        let level = if verbose { Level::DEBUG } else { Level::INFO };
+        let ours = Targets::new().with_target("ackline", level);
+        let subscriber = tracing_subscriber::registry().with(console.clone()).with(ours);
+        _ = tracing::subscriber::set_global_default(subscriber);
+        console
+    }
+
+    pub fn error(&self, text: impl Display) {
+        // One write, so that the lines of several processes do not mix.
+        let line = format!("ackline: {text}\n");
+        self.bars.suspend(|| _ = io::stderr().write_all(line.as_bytes()));
+    }
+
+    pub fn note(&self, text: impl Display) {
+        if !self.quiet {
+            self.error(text);
+        }
+    }
+
+    /// Shows a bar on a terminal, once the work has taken a second.
+    pub fn progress(
+        &self,
+        verb: &'static str,
+        measure: impl Fn() -> Progress + Send + 'static,
+    ) -> Bar {
+        if self.quiet || !io::stderr().is_terminal() {
+            return Bar(None);
+        }
+        let bar = self.bars.add(ProgressBar::no_length());
+        let shown = bar.clone();
+        let task = tokio::spawn(async move {
+            let style = |template| ProgressStyle::with_template(template).expect("it is fixed");
+            let bounded = style("{wide_bar} {percent:>3}%  {msg}, {eta} left");
+            let endless = style("{spinner} {msg}");
+            let start = tokio::time::Instant::now();
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            loop {
+                let Progress { messages, share } = measure();
+                shown.set_style(if share.is_some() { bounded.clone() } else { endless.clone() });
+                if let Some((done, all)) = share {
+                    shown.update(|state| {
+                        state.set_len(all);
+                        state.set_pos(done);
+                    });
+                }
+                let rate = (messages as f64 / start.elapsed().as_secs_f64()) as u64;
+                shown.set_message(format!(
+                    "{} {verb}, {}/s",
+                    HumanCount(messages),
+                    HumanCount(rate)
+                ));
+                shown.tick();
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        });
+        Bar(Some((bar, task)))
+    }
+
+    /// Asks before something that cannot be undone. `action` completes "this would …".
+    pub async fn confirm(&self, yes: bool, action: String) -> Result<()> {
+        if yes {
+            return Ok(());
+        }
+        if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+            return Err(
+                Error::usage(format!("this would {action}")).remedy("Add --yes to go ahead")
+            );
+        }
+        let answer = tokio::task::spawn_blocking(move || {
+            let mut answer = String::new();
+            _ = write!(io::stderr(), "This will {action}. Go ahead? [y/N] ");
+            _ = io::stdin().read_line(&mut answer);
+            answer
+        });
+        match answer.await.unwrap_or_default().trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ => Err(Error::new(ErrorKind::Other, "nothing was changed")),
+        }
+    }
+}
+
+impl<S: Subscriber> Layer<S> for Console {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut text = String::new();
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            _ = match field.name() {
+                "message" => write!(text, "{value:?}"),
+                name => write!(text, " {name}={value:?}"),
+            };
+        });
+        if *event.metadata().level() == Level::ERROR { self.error(text) } else { self.note(text) }
+    }
+}
+
+/// `1 message` or `2 messages`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
