@@ -41,10 +41,19 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
     };
     let console = Console::new(cli.quiet, cli.verbose);
     let Err(Failure { status, error, tally }) = start(cli.command, &console) else { return 0 };
-    for line in error.map(|error| error.to_string()).into_iter().chain(tally) {
-        console.error(line);
-    }
+    let parts: Vec<_> = error.map(|error| error.to_string()).into_iter().chain(tally).collect();
+    console.error(sentences(&parts));
     status
+}
+
+/// Joins an error and its counts, so that a log's last line holds both.
+fn sentences(parts: &[String]) -> String {
+    let mut text = parts.first().cloned().unwrap_or_default();
+    for part in parts.iter().skip(1) {
+        let (initial, rest) = part.split_at_checked(1).unwrap_or(("", part));
+        text = format!("{}. {}{rest}.", text.trim_end_matches('.'), initial.to_uppercase());
+    }
+    text
 }
 
 /// What every command works with.

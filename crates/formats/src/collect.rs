@@ -3,8 +3,9 @@
 use std::{mem, path::Path};
 
 use ackline_core::{Batch, BatchBuilder, Error, ErrorKind, Headers, Positions, RecordRef, Result};
+use encoding_rs::{Encoding, UTF_8};
 
-use crate::{Consumer, DecodeOptions, Decoded, feed::Feed, fields::Fields};
+use crate::{Consumer, DecodeOptions, Decoded, bad_data, feed::Feed, fields::Fields};
 
 const BATCH_MEMORY: usize = 1 << 20;
 
@@ -14,6 +15,8 @@ pub(crate) struct Collector<'a> {
     pub regular: bool,
     pub options: &'a DecodeOptions,
     pub fields: Fields<'a>,
+    /// What the text was converted from, if that was named or guessed.
+    pub encoding: Option<&'static Encoding>,
     /// The line that is being parsed, which an error names. Zero stands for the whole input.
     pub line: u64,
     consumer: &'a mut dyn Consumer,
@@ -41,6 +44,7 @@ impl<'a> Collector<'a> {
             regular,
             options,
             fields: Fields::new(options),
+            encoding: options.encoding,
             line: 0,
             consumer,
             builder: BatchBuilder::default(),
@@ -97,6 +101,13 @@ impl<'a> Collector<'a> {
         let size = value.map_or(0, <[u8]>::len);
         if self.builder.memory() + size + Batch::ROW_OVERHEAD > BATCH_MEMORY {
             self.flush()?;
+        }
+        // A byte that means nothing in the encoding has become this character.
+        if let Some(encoding) = self.encoding.filter(|encoding| encoding.output_encoding() != UTF_8)
+            && memchr::memmem::find(value.unwrap_or_default(), "\u{fffd}".as_bytes()).is_some()
+        {
+            let error = bad_data(format!("the text is not {}", encoding.name()));
+            return Err(error.remedy("Name the right encoding with --encoding"));
         }
         let found = self.fields.find(value)?;
         let headers = if self.added_headers.is_empty() {

@@ -66,7 +66,7 @@ pub(crate) fn members<'a>(json: &'a str, each: impl FnMut(Cow<'a, str>, &'a str)
         return Err(bad_data(format!("{} is not a JSON object", excerpt(json))));
     }
     let mut parser = serde_json::Deserializer::from_str(json);
-    parser.deserialize_map(Members(each)).and_then(|()| parser.end()).map_err(broken)
+    parser.deserialize_map(Members(each)).and_then(|()| parser.end()).map_err(|cause| broken(json, &cause))
 }
 
 /// The content of a JSON string, and the JSON text of anything else.
@@ -75,7 +75,7 @@ pub(crate) fn text(json: &str) -> Result<Cow<'_, str>> {
     match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         None => Ok(json.into()),
         Some(plain) if !plain.contains('\\') => Ok(plain.into()),
-        Some(_) => serde_json::from_str(json).map(Cow::Owned).map_err(broken),
+        Some(_) => serde_json::from_str(json).map(Cow::Owned).map_err(|cause| broken(json, &cause)),
     }
 }
 
@@ -108,8 +108,10 @@ pub(crate) fn push_string(out: &mut Vec<u8>, text: &str) {
 }
 
 /// Leaves out the parser's "line 1", which is not the line of the file.
-fn broken(cause: serde_json::Error) -> Error {
+fn broken(json: &str, cause: &serde_json::Error) -> Error {
     let text = cause.to_string();
     let reason = text.rsplit_once(" at line ").map_or(&*text, |(reason, _)| reason);
-    bad_data(format!("broken JSON at column {}: {reason}", cause.column()))
+    let line = json.lines().nth(cause.line().saturating_sub(1)).unwrap_or_default();
+    let near = excerpt(&line[line.floor_char_boundary(cause.column().saturating_sub(12))..]);
+    bad_data(format!("broken JSON at column {}: {reason}, near {near}", cause.column()))
 }

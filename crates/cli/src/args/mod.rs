@@ -205,21 +205,17 @@ pub struct Pipe {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum FormatName {
-    /// A value a line
     #[value(alias = "jsonl", alias = "ndjson")]
     Lines,
-    /// Values byte for byte; when writing, a message a file
     Raw,
-    /// A JSON object a line, with key, headers and time: lossless
     Envelope,
-    /// A row for each JSON object
     Csv,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Format")]
 pub struct FormatChoice {
-    /// The format [default: lines; when writing a .csv or .tsv file, csv]
+    /// A value a line, a value a file, all of a message as JSON, or a row for each JSON object [default: lines, or by a file's extension]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     format: Option<FormatName>,
 

@@ -41,12 +41,11 @@ pub(crate) fn read(mut file: &File, out: &mut Collector<'_>) -> Result<()> {
     let start = if out.regular { file.stream_position().map_err(cannot_seek)? } else { 0 };
     let rewind = move || { file }.seek(SeekFrom::Start(start)).map_err(cannot_seek);
 
-    let mut encoding = options.encoding;
-    if out.regular && encoding.is_none() {
-        encoding = dialect::encoding(file, out)?;
+    if out.regular && out.encoding.is_none() {
+        out.encoding = dialect::encoding(file, out)?;
         rewind()?;
     }
-    let mut feed = Feed::new(file, encoding)?;
+    let mut feed = Feed::new(file, out.encoding)?;
     let layout = dialect::layout(&mut feed, out)?;
     let mut rows = Rows::new(feed, &layout);
     let Some(columns) = Columns::read(&mut rows, out)? else { return Ok(()) };
@@ -59,7 +58,7 @@ pub(crate) fn read(mut file: &File, out: &mut Collector<'_>) -> Result<()> {
             survey.observe(&row, out.line)?;
         }
         rewind()?;
-        rows = Rows::new(Feed::new(file, encoding)?, &layout);
+        rows = Rows::new(Feed::new(file, out.encoding)?, &layout);
         if options.csv.columns.is_empty() {
             rows.next(out)?;
         }

@@ -28,6 +28,8 @@ fn bytes_inside_a_line_stay_as_they_are_unless_an_encoding_is_named() {
     assert_eq!(outcome.records, [Record::new(&b"1%\r2%\x00\xe9"[..])]);
     let options = DecodeOptions { encoding: Encoding::for_label(b"latin1"), ..Default::default() };
     assert_eq!(from_file(input, Format::Lines, &options).values(), ["1%\r2%\0é"]);
+    let options = DecodeOptions { encoding: Encoding::for_label(b"sjis"), ..Default::default() };
+    from_file(input, Format::Lines, &options).fails_with(&["line 1", "not Shift_JIS"]);
 }
 
 #[test]

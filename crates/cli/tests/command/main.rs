@@ -1,0 +1,12 @@
+//! The built command, run from a shell as a user runs it, on the embedded log.
+
+mod admin;
+mod bad_input;
+mod crashes;
+mod docs;
+mod exec;
+mod pipe;
+mod read;
+mod shell;
+mod stopping;
+mod write;
