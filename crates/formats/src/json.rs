@@ -66,7 +66,10 @@ pub(crate) fn members<'a>(json: &'a str, each: impl FnMut(Cow<'a, str>, &'a str)
         return Err(bad_data(format!("{} is not a JSON object", excerpt(json))));
     }
     let mut parser = serde_json::Deserializer::from_str(json);
-    parser.deserialize_map(Members(each)).and_then(|()| parser.end()).map_err(|cause| broken(json, &cause))
+    parser
+        .deserialize_map(Members(each))
+        .and_then(|()| parser.end())
+        .map_err(|cause| broken(json, &cause))
 }
 
 /// The content of a JSON string, and the JSON text of anything else.

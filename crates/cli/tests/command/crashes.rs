@@ -107,7 +107,7 @@ fn a_tail_that_was_never_confirmed_is_set_aside() {
 
 #[test]
 fn damage_to_confirmed_data_is_reported_and_one_command_mends_it() {
-    let cut = damaged(|bytes| bytes.truncate(place_of(30, bytes) + 43));
+    let cut = damaged(|bytes| bytes.truncate(bytes.len() - 7));
     let flipped = damaged(|bytes| {
         let middle = place_of(15, bytes);
         bytes[middle] ^= 1;
