@@ -32,7 +32,10 @@ const PIPE_STEP: usize = 256;
 pub async fn run(args: Read, session: &Session) -> Outcome {
     let stream = args.backend.stream(&args.stream)?;
     let format = args.format.chosen().unwrap_or_default();
-    let for_csv = !args.fields.is_empty() || args.keep_formulas || args.format.delimiter.is_some();
+    let for_csv = args.keep_formulas
+        || args.no_header
+        || args.format.delimiter.is_some()
+        || (!args.fields.is_empty() && format != Format::Parquet);
     if for_csv && format != Format::Csv {
         return Err(Error::usage("a flag for CSV is given, but the output is not CSV")
             .remedy("Add --format csv")
@@ -125,6 +128,19 @@ async fn print(
     }
     options.peek = group.is_some() && !args.ack;
     let output = Output::open()?;
+    if format == Format::Parquet {
+        // Behind other data, the file's offsets would be wrong and its rows out of reach.
+        let used = rustix::fs::fstat(io::stdout()).is_ok_and(|stat| stat.st_size > 0);
+        if io::stdout().is_terminal() || (output.is_file() && used) {
+            return Err(Error::usage("Parquet cannot go to a terminal or be appended to a file")
+                .remedy("Send it to a new file, as in `> part-1.parquet`")
+                .into());
+        }
+        // Nothing can be acked before the whole file is written.
+        options.max_unacked = u64::MAX;
+    }
+    // After a signal, all of a Parquet file is still to be written.
+    let may_stall = format != Format::Parquet || !output.is_file();
     let reading = Reading::open(&stream, options, cursor_file, session).await?;
     let (reader, endless) = (reading.reader.clone(), reading.is_endless());
     let acks_count = args.ack || cursor_file.is_some();
@@ -135,6 +151,7 @@ async fn print(
         keep_formulas: args.keep_formulas,
         may_defer: !acks_count && !endless,
         max_depth: args.limits.max_depth,
+        ..EncodeOptions::default()
     };
     let printer = Printer {
         reader: reader.clone(),
@@ -142,6 +159,7 @@ async fn print(
         encoder: Encoder::new(format, encode_options),
         console: session.console.clone(),
         durable: acks_count,
+        deferred: acks_count && format == Format::Parquet,
         buffer: Vec::new(),
         unacked: Vec::new(),
         unsynced: 0,
@@ -152,7 +170,7 @@ async fn print(
         let printed = tokio::select! {
             biased;
             printed = &mut printing => printed,
-            () = session.signals.stopped_for(STALL_GRACE) => return Err(session.signals.interruption()),
+            () = session.signals.stopped_for(STALL_GRACE), if may_stall => return Err(session.signals.interruption()),
             () = output.closed(), if endless => {
                 reader.stop();
                 let complete = || reader.options().limit == Some(reader.stats().delivered);
@@ -191,6 +209,8 @@ struct Printer {
     console: Console,
     /// Acks are stored, so the output must be safe first.
     durable: bool,
+    /// The output is safe only once the encoder has finished.
+    deferred: bool,
     buffer: Vec<u8>,
     /// Encoded, and not yet safe.
     unacked: Vec<MessageBatch>,
@@ -223,7 +243,17 @@ impl Printer {
                 return (written, Ok(()));
             }
         };
-        (self.settle(output).and_then(|()| self.encoder.finish(output)), read)
+        (self.finish(output), read)
+    }
+
+    fn finish(mut self, output: &mut Output) -> io::Result<()> {
+        self.settle(output)?;
+        self.encoder.finish(output)?.into_iter().for_each(|note| self.console.note(note));
+        if self.deferred {
+            output.sync()?;
+            self.unacked.iter().for_each(MessageBatch::ack);
+        }
+        Ok(())
     }
 
     fn encode(&mut self, batch: MessageBatch) -> Result<()> {
@@ -268,6 +298,9 @@ impl Printer {
 
     fn settle(&mut self, output: &mut Output) -> io::Result<()> {
         self.write(output)?;
+        if self.deferred {
+            return Ok(());
+        }
         if self.durable && !self.unacked.is_empty() {
             output.sync()?;
         }

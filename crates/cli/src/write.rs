@@ -269,6 +269,7 @@ impl Job {
                 let name = input.name().display();
                 self.failure = Some(error.clone().context(match lines.offset(row) {
                     0 => name.to_string(),
+                    row if input.format == Format::Parquet => format!("{name} row {row}"),
                     line => format!("{name} line {line}"),
                 }));
             }

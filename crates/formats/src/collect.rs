@@ -19,6 +19,8 @@ pub(crate) struct Collector<'a> {
     pub encoding: Option<&'static Encoding>,
     /// The line that is being parsed, which an error names. Zero stands for the whole input.
     pub line: u64,
+    /// What the input has for lines.
+    pub unit: &'static str,
     consumer: &'a mut dyn Consumer,
     builder: BatchBuilder,
     lines: Positions,
@@ -46,6 +48,7 @@ impl<'a> Collector<'a> {
             fields: Fields::new(options),
             encoding: options.encoding,
             line: 0,
+            unit: "line",
             consumer,
             builder: BatchBuilder::default(),
             lines: Positions::default(),
@@ -58,7 +61,7 @@ impl<'a> Collector<'a> {
     pub fn place(&self) -> String {
         match self.line {
             0 => self.name.display().to_string(),
-            line => format!("{} line {line}", self.name.display()),
+            line => format!("{} {} {line}", self.name.display(), self.unit),
         }
     }
 

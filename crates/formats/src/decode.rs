@@ -5,7 +5,9 @@ use std::{fs::File, io::Read, path::Path};
 use ackline_core::{Batch, Error, Header, Positions, Record, RecordRef, Result, TimeUnit};
 use encoding_rs::Encoding;
 
-use crate::{CsvOptions, Format, collect::Collector, csv, envelope, fields::Fields, lines};
+use crate::{
+    CsvOptions, Format, collect::Collector, csv, envelope, fields::Fields, lines, parquet,
+};
 
 /// How to turn an input into messages.
 #[derive(Clone, Debug)]
@@ -115,6 +117,7 @@ pub fn decode(
         }
         Format::Raw => read_whole(file, &mut out),
         Format::Csv => csv::read(file, &mut out),
+        Format::Parquet => parquet::read(file, &mut out),
     };
     out.flush()?;
     result.map_err(|error| error.context(out.place()))

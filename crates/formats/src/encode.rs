@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use ackline_core::{RecordRef, Result};
 
-use crate::{Format, csv, envelope};
+use crate::{Format, TableOptions, csv, envelope, parquet};
 
 /// How to print messages.
 #[derive(Clone, Debug)]
@@ -22,6 +22,8 @@ pub struct EncodeOptions {
     pub may_defer: bool,
     /// The deepest nesting of JSON that has to be parsed.
     pub max_depth: usize,
+    /// What Parquet has for columns, beside `fields`.
+    pub columns: TableOptions,
 }
 
 impl Default for EncodeOptions {
@@ -33,6 +35,7 @@ impl Default for EncodeOptions {
             keep_formulas: false,
             may_defer: false,
             max_depth: 128,
+            columns: TableOptions::default(),
         }
     }
 }
@@ -63,6 +66,7 @@ enum Kind {
     Raw,
     Envelope(envelope::Printer),
     Csv(Box<csv::Printer>),
+    Parquet(Box<parquet::Printer>),
 }
 
 impl Encoder {
@@ -72,6 +76,7 @@ impl Encoder {
             Format::Lines => Kind::Lines,
             Format::Raw => Kind::Raw,
             Format::Envelope => Kind::Envelope(envelope::Printer::default()),
+            Format::Parquet => Kind::Parquet(Box::new(parquet::Printer::new(options))),
             Format::Csv => Kind::Csv(Box::new(csv::Printer::new(options))),
         };
         Self { kind, lossy: false }
@@ -110,6 +115,7 @@ impl Encoder {
                 }
             }
             Kind::Csv(printer) => return printer.print(records, out),
+            Kind::Parquet(printer) => return printer.print(records),
         }
         Ok(())
     }
@@ -119,11 +125,12 @@ impl Encoder {
         self.lossy
     }
 
-    /// Writes whatever was deferred.
-    pub fn finish(self, out: &mut dyn Write) -> io::Result<()> {
+    /// Writes whatever was deferred. Gives remarks for the user on what became of some fields.
+    pub fn finish(self, out: &mut (dyn Write + Send)) -> io::Result<Vec<String>> {
         match self.kind {
-            Kind::Csv(printer) => printer.finish(out),
-            _ => Ok(()),
+            Kind::Csv(printer) => printer.finish(out).map(|()| Vec::new()),
+            Kind::Parquet(printer) => printer.finish(out),
+            _ => Ok(Vec::new()),
         }
     }
 }

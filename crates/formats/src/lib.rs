@@ -13,9 +13,11 @@ mod feed;
 mod fields;
 mod json;
 mod lines;
+mod parquet;
 
 use std::path::Path;
 
+pub use ackline_table::TableOptions;
 pub use csv::{CellType, CsvOptions, Types};
 pub use decode::{Consumer, DecodeOptions, Decoded, decode};
 pub use encode::{EncodeOptions, Encoder, Origin};
@@ -34,6 +36,8 @@ pub enum Format {
     Envelope,
     /// A row for each value, which is a JSON object.
     Csv,
+    /// The same, with typed columns. Nothing is printed before [`Encoder::finish`].
+    Parquet,
 }
 
 impl Format {
@@ -41,6 +45,7 @@ impl Format {
     pub fn of_path(path: &Path) -> Self {
         match extension(path).as_str() {
             "csv" | "tsv" => Self::Csv,
+            "parquet" | "pq" => Self::Parquet,
             _ => Self::Lines,
         }
     }

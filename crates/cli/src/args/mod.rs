@@ -210,6 +210,7 @@ enum FormatName {
     Raw,
     Envelope,
     Csv,
+    Parquet,
 }
 
 #[derive(Args)]
@@ -236,6 +237,7 @@ impl FormatChoice {
             FormatName::Raw => Format::Raw,
             FormatName::Envelope => Format::Envelope,
             FormatName::Csv => Format::Csv,
+            FormatName::Parquet => Format::Parquet,
         })
     }
 }

@@ -224,7 +224,7 @@ fn not_an_object(value: Option<&[u8]>) -> Fault {
         Some(Err(_)) => "binary".to_owned(),
     };
     Fault::new(format!("the value is {what}, not a JSON object"))
-        .remedy("Ask for a `data` column to keep such values")
+        .remedy("Ask for a data column to keep such values")
 }
 
 fn header_lists<'a>(
