@@ -16,14 +16,20 @@ use crate::ffi::{Client, Code, Entry, Failure, Offsets, Role, TopicDescription};
 /// An offset in each of some partitions.
 pub type OffsetMap = BTreeMap<Shard, u64>;
 
+/// A client, made when it is first needed.
+type Slot = Mutex<Option<Arc<Client>>>;
+
 pub struct Cluster {
     pub config: Config,
-    client: Mutex<Option<Arc<Client>>>,
+    admin: Slot,
+    /// For reading commits. When a coordinator has moved, librdkafka 2.16 tells the client's own group,
+    /// and crashes if there is none. So this client names a group, which it never joins.
+    grouped: Slot,
 }
 
 impl Cluster {
     pub fn new(config: Config) -> Self {
-        Self { config, client: Mutex::default() }
+        Self { config, admin: Slot::default(), grouped: Slot::default() }
     }
 
     /// Makes one request. It fails as soon as the client learns why no answer can come, where
@@ -32,27 +38,7 @@ impl Cluster {
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        let client = self.client()?;
-        let error = match watched(&client, request(client.clone())).await {
-            Ok(answer) => return Ok(answer),
-            Err(error) => error,
-        };
-        if error.class() != ErrorClass::Permanent {
-            // The next attempt starts afresh, with no stale leaders and no reconnect backoff.
-            self.client.lock().take_if(|current| Arc::ptr_eq(current, &client));
-        }
-        Err(error)
-    }
-
-    fn client(&self) -> Result<Arc<Client>> {
-        let mut current = self.client.lock();
-        // librdkafka reports a trouble only once, so a client that has had one would keep silent.
-        if let Some(client) = current.as_ref().filter(|client| client.trouble().borrow().is_none())
-        {
-            return Ok(client.clone());
-        }
-        let client = Client::new(Role::Admin, self.config.admin()).map_err(|x| classify(&x))?;
-        Ok(current.insert(client).clone())
+        ask(&self.admin, || Client::new(Role::Admin, self.config.admin()), request).await
     }
 
     /// Describes each topic, in the order of their names.
@@ -100,7 +86,8 @@ impl Cluster {
 
     /// A group's commits on every topic. A group that does not exist has none.
     pub async fn all_commits(&self, group: &str) -> Result<Vec<Entry>> {
-        or_nothing(self.ask(|client| client.commits(group)).await)
+        let connect = || Client::new(Role::Consumer, self.config.consumer(Some(group), true));
+        or_nothing(ask(&self.grouped, connect, |client| client.commits(group)).await)
     }
 
     pub async fn commits(&self, group: &str) -> Result<OffsetMap> {
@@ -113,6 +100,27 @@ impl Cluster {
             |entry: &Entry| Some((self.config.shard(entry)?, entry.offset.try_into().ok()?));
         entries.iter().filter_map(known).collect()
     }
+}
+
+async fn ask<T, F>(
+    slot: &Slot,
+    connect: impl FnOnce() -> Result<Arc<Client>, Failure>,
+    request: impl FnOnce(Arc<Client>) -> F,
+) -> Result<T>
+where
+    F: Future<Output = Result<T, Failure>>,
+{
+    let client = match &mut *slot.lock() {
+        // librdkafka reports a trouble only once, so a client that has had one would keep silent.
+        Some(client) if client.trouble().borrow().is_none() => client.clone(),
+        slot => slot.insert(connect().map_err(|failure| classify(&failure))?).clone(),
+    };
+    watched(&client, request(client.clone())).await.inspect_err(|error| {
+        if error.class() != ErrorClass::Permanent {
+            // The next attempt starts afresh, with no stale leaders and no reconnect backoff.
+            slot.lock().take_if(|current| Arc::ptr_eq(current, &client));
+        }
+    })
 }
 
 pub fn shards_of(topics: &[TopicDescription]) -> Vec<Shard> {

@@ -47,7 +47,7 @@ impl Config {
             hosts,
             topics,
             hash: hash.unwrap_or(Hash::Murmur2),
-            allow_expired_times: options.take_parsed("allow_expired_times", "true or false")?
+            allow_expired_times: options.take_parsed("allow.expired.times", "true or false")?
                 == Some(true),
             new_topic: NewTopic { replicas, ..NewTopic::default() },
             properties: BTreeMap::new(),

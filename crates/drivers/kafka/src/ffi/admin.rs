@@ -335,7 +335,11 @@ impl Client {
     }
 
     /// A group's commits, on every topic.
+    ///
+    /// # Panics
+    /// If the client names no group of its own, which librdkafka takes for granted on an error.
     pub async fn commits(self: Arc<Self>, group: &str) -> Outcome<Vec<Entry>> {
+        assert!(self.has_group(), "commits are read by a client that names a group");
         // SAFETY: the pointers are live, and the request is ours.
         let call = self.call(|client, options, queue| unsafe {
             Failure::check_owned(sys::rd_kafka_AdminOptions_set_require_stable_offsets(

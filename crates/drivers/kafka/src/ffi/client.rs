@@ -32,6 +32,8 @@ pub enum Token {
 /// The lifetime that a token is given. librdkafka asks for the next shortly before it ends.
 const TOKEN_LIFETIME_MS: i64 = 30_000;
 
+const LOG: &str = "ackline_kafka::librdkafka";
+
 /// What a client is for.
 pub enum Role {
     Admin,
@@ -171,6 +173,14 @@ impl Client {
         self.handle().pointer
     }
 
+    pub(super) fn has_group(&self) -> bool {
+        // SAFETY: the queue is null without a group, and otherwise a new reference.
+        unsafe {
+            Owned::new(sys::rd_kafka_queue_get_consumer(self.ptr()), sys::rd_kafka_queue_destroy)
+                .is_some()
+        }
+    }
+
     /// Tells each time that no broker can be reached, or that one refuses us.
     pub fn trouble(&self) -> watch::Receiver<Option<Failure>> {
         self.handle().context.trouble.subscribe()
@@ -263,13 +273,12 @@ unsafe extern "C" fn on_log(
 ) {
     // SAFETY: both are C strings.
     let (facility, line) = unsafe { (text(facility), text(line)) };
-    match (level, facility.as_str()) {
-        (7.., _) | (_, "CONFWARN") => tracing::debug!(target: "librdkafka", "{facility}: {line}"),
-        // These reach the user as errors, if they matter.
-        (5.., _) | (_, "FAIL" | "ERROR" | "FATAL" | "TERMINATE" | "REQTMOUT" | "GETPID") => {
-            tracing::info!(target: "librdkafka", "{facility}: {line}");
-        }
-        _ => tracing::warn!(target: "librdkafka", "{facility}: {line}"),
+    // Failed connections and requests reach the user as errors, if they matter.
+    let routine = ["CONFWARN", "FAIL", "ERROR", "FATAL", "TERMINATE", "REQTMOUT", "GETPID"];
+    if level > 4 || routine.contains(&facility.as_str()) {
+        tracing::debug!(target: LOG, "{facility}: {line}");
+    } else {
+        tracing::warn!(target: LOG, "{facility}: {line}");
     }
     if facility == "FAIL" && level < 7 && !client.is_null() {
         // SAFETY: the opaque pointer is the client's context.

@@ -161,7 +161,7 @@ impl Rules {
         ))
         .remedy(
             "Raise the topic's retention.ms (-1 keeps everything), write the messages without \
-             times, or accept the risk with the option allow_expired_times=true",
+             times, or accept the risk with the option allow.expired.times=true",
         )
     }
 }

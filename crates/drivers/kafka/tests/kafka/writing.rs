@@ -120,12 +120,12 @@ async fn a_time_past_the_retention_is_refused_with_its_remedies() {
     let topic = Topic::new(1, "create.retention.ms=7200000").await;
     let (old, recent) = (Record::new("x").time(hours_ago(3)), Record::new("x").time(hours_ago(1)));
     let sink = topic.sink().await;
-    let remedies = ["retention.ms is 7200000", "without times", "allow_expired_times=true"];
+    let remedies = ["retention.ms is 7200000", "without times", "allow.expired.times=true"];
     assert_error(sink.check(old.view()), ErrorKind::Rejected, &remedies);
     store(&*sink, &[recent]).await;
 
     let old = [old];
-    topic.with("allow_expired_times=true").write(&old).await;
+    topic.with("allow.expired.times=true").write(&old).await;
     for keeps in ["retention.ms=-1", "message.timestamp.type=LogAppendTime"] {
         let options = format!("create.retention.ms=7200000&create.{keeps}");
         Topic::new(1, &options).await.write(&old).await;
