@@ -9,7 +9,6 @@ const PREFIX: &str = "ackline-dead-";
 const LONGEST_CAUSE: usize = 500;
 
 /// A reader's dead-letter stream.
-#[derive(Clone)]
 pub(crate) struct DeadLetters {
     reader: Reader,
     writer: Writer,

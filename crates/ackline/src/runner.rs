@@ -1,15 +1,13 @@
 //! Running a handler on each message.
 
 use std::{
-    collections::{HashMap, VecDeque, hash_map::Entry},
+    collections::{BTreeMap, HashMap, VecDeque, hash_map::Entry},
     fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
 };
 
 use ackline_core::{Error, ErrorKind, Result};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -70,124 +68,135 @@ impl<E: fmt::Display> From<E> for HandlerError {
     }
 }
 
-struct Run<H> {
-    reader: Reader,
+struct Run<'a, H> {
+    reader: &'a Reader,
     options: RunOptions,
     handler: H,
     dead: Option<DeadLetters>,
     /// No further attempt may begin.
     ending: CancellationToken,
-    handled: AtomicU64,
-    failures: AtomicU64,
-    dead_letters: AtomicU64,
+    report: Mutex<RunReport>,
 }
 
 impl Reader {
     /// Calls `handler` for each message until the end or a [stop](Self::stop), then flushes the acks.
     ///
     /// Success acks. After an error or a nack the message is tried again, while later ones of its
-    /// key wait. Attempts are counted by this run, so a restart begins at one again. A panic stops
-    /// the run. Cancelling it aborts the handlers, whose messages stay unacked.
+    /// key wait. Attempts are counted by this run, so a restart begins at one again. Each call is a
+    /// task of its own, and a panic stops the run. Cancelling the run aborts the handlers. Whatever
+    /// it leaves unfinished is next in line again.
     pub async fn run<H, F>(&self, options: RunOptions, handler: H) -> Result<RunReport>
     where
-        H: Fn(Message) -> F + Send + Sync + 'static,
-        F: Future<Output = Result<(), HandlerError>> + Send,
+        H: Fn(Message) -> F,
+        F: Future<Output = Result<(), HandlerError>> + Send + 'static,
+    {
+        self.run_inline(options, |message| {
+            // Dropping the set aborts the task.
+            let mut task = JoinSet::new();
+            task.spawn(handler(message));
+            async move {
+                let panicked = || Error::new(ErrorKind::Handler, "the handler panicked");
+                let ended = task.join_next().await.and_then(Result::ok);
+                ended.unwrap_or_else(|| Err(HandlerError::Fatal(panicked())))
+            }
+        })
+        .await
+    }
+
+    /// [`run`](Self::run), with the handlers polled inside the returned future. They then take turns
+    /// on one thread, and may borrow.
+    pub async fn run_inline<H, F>(&self, options: RunOptions, handler: H) -> Result<RunReport>
+    where
+        H: Fn(Message) -> F,
+        F: Future<Output = Result<(), HandlerError>>,
     {
         if options.concurrency == 0 || options.max_attempts == 0 {
             return Err(Error::usage("the concurrency and the number of attempts cannot be zero"));
         }
-        let run = Arc::new(Run {
-            reader: self.clone(),
-            dead: DeadLetters::open(self, options.dead_letter.as_ref()).await?,
-            options,
-            handler,
-            ending: CancellationToken::new(),
-            handled: AtomicU64::new(0),
-            failures: AtomicU64::new(0),
-            dead_letters: AtomicU64::new(0),
-        });
-        let ran = dispatch(&run).await;
-        let closed = DeadLetters::close(run.dead.clone()).await;
+        let dead = DeadLetters::open(self, options.dead_letter.as_ref()).await?;
+        let (ending, report) = (CancellationToken::new(), Mutex::default());
+        let run = Run { reader: self, options, handler, dead, ending, report };
+        let ran = run.dispatch().await;
+        let closed = DeadLetters::close(run.dead).await;
         ran.and(closed).and(self.flush().await)?;
-        Ok(RunReport {
-            handled: run.handled.load(Relaxed),
-            failures: run.failures.load(Relaxed),
-            dead_letters: run.dead_letters.load(Relaxed),
-        })
+        Ok(run.report.into_inner())
     }
 }
 
-async fn dispatch<H, F>(run: &Arc<Run<H>>) -> Result<()>
-where
-    H: Fn(Message) -> F + Send + Sync + 'static,
-    F: Future<Output = Result<(), HandlerError>> + Send,
-{
-    let (reader, concurrency) = (&run.reader, run.options.concurrency);
-    let mut running = JoinSet::new();
-    let start = |running: &mut JoinSet<_>, lane: Option<Lane>, message| {
-        let run = run.clone();
-        running.spawn(async move { (lane, run.see_through(message).await) });
-    };
-    // The keys that are being handled, each with the messages that wait behind it.
-    let mut lanes: HashMap<Lane, VecDeque<Message>> = HashMap::new();
-    let mut waiting = 0;
-    // Why reading has paused. An ack may bring more, so the end is final only with nothing running.
-    let mut end: Option<Result<()>> = None;
-    let mut failure = None;
-    loop {
-        let wanted = end.is_none()
-            && failure.is_none()
-            && running.len() < concurrency
-            && waiting < concurrency.saturating_mul(LOOKAHEAD);
-        tokio::select! {
-            biased;
-            Some(ended) = running.join_next() => {
-                let panicked = |_| (None, Err(Error::new(ErrorKind::Handler, "the handler panicked")));
-                let (lane, result) = ended.unwrap_or_else(panicked);
-                if let Err(error) = result {
-                    failure.get_or_insert(error);
-                    run.ending.cancel();
-                }
-                end = None;
-                let Some(lane) = lane else { continue };
-                match lanes.get_mut(&lane).and_then(VecDeque::pop_front) {
-                    Some(message) => {
-                        waiting -= 1;
-                        start(&mut running, Some(lane), message);
-                    }
-                    None => drop(lanes.remove(&lane)),
-                }
-            }
-            next = reader.wait_for(1, true), if wanted => match next {
-                Ok(Some(batch)) => {
-                    let message = batch.into_first();
-                    let lane = (concurrency > 1).then(|| reader.lane(&message)).flatten();
-                    match lane.clone().map(|lane| lanes.entry(lane)) {
-                        Some(Entry::Occupied(busy)) => {
-                            busy.into_mut().push_back(message);
-                            waiting += 1;
-                        }
-                        free => {
-                            free.map(Entry::or_default);
-                            start(&mut running, lane, message);
-                        }
-                    }
-                }
-                other => end = Some(other.map(drop)),
-            },
-            else => return failure.map_or(end.unwrap_or(Ok(())), Err),
-        }
+/// The messages that a run has taken and not finished, by the order in which it took them.
+#[derive(Default)]
+struct InHand(BTreeMap<u64, Message>);
+
+impl Drop for InHand {
+    fn drop(&mut self) {
+        std::mem::take(&mut self.0).into_values().for_each(Message::put_back);
     }
 }
 
-impl<H, F> Run<H>
+impl<H, F> Run<'_, H>
 where
     H: Fn(Message) -> F,
     F: Future<Output = Result<(), HandlerError>>,
 {
+    async fn dispatch(&self) -> Result<()> {
+        let (reader, concurrency) = (self.reader, self.options.concurrency);
+        let (mut in_hand, mut taken) = (InHand::default(), 0);
+        let mut running = FuturesUnordered::new();
+        let start = |number: u64, lane: Option<Lane>, message: Message| async move {
+            let result = self.see_through(&message).await;
+            (number, lane, message.is_acked() || !message.is_held(), result)
+        };
+        // The keys that are being handled, each with the messages that wait behind it.
+        let mut lanes: HashMap<Lane, VecDeque<(u64, Message)>> = HashMap::new();
+        // Why reading has paused. An ack may bring more, so the end is final only with nothing running.
+        let mut end: Option<Result<()>> = None;
+        let mut failure = None;
+        loop {
+            let wanted = end.is_none()
+                && failure.is_none()
+                && running.len() < concurrency
+                && (running.is_empty() || in_hand.0.len() < concurrency.saturating_mul(LOOKAHEAD));
+            tokio::select! {
+                biased;
+                Some((number, lane, finished, result)) = running.next() => {
+                    if finished {
+                        in_hand.0.remove(&number);
+                    }
+                    if let Err(error) = result {
+                        failure.get_or_insert(error);
+                        self.ending.cancel();
+                    }
+                    end = None;
+                    let Some(lane) = lane else { continue };
+                    match lanes.get_mut(&lane).and_then(VecDeque::pop_front) {
+                        Some((number, message)) => running.push(start(number, Some(lane), message)),
+                        None => drop(lanes.remove(&lane)),
+                    }
+                }
+                next = reader.wait_for(1, true), if wanted => match next {
+                    Ok(Some(batch)) => {
+                        let message = batch.into_first();
+                        taken += 1;
+                        in_hand.0.insert(taken, message.clone());
+                        let lane = (concurrency > 1).then(|| reader.lane(&message)).flatten();
+                        match lane.clone().map(|lane| lanes.entry(lane)) {
+                            Some(Entry::Occupied(busy)) => busy.into_mut().push_back((taken, message)),
+                            free => {
+                                free.map(Entry::or_default);
+                                running.push(start(taken, lane, message));
+                            }
+                        }
+                    }
+                    other => end = Some(other.map(drop)),
+                },
+                else => return failure.map_or(end.unwrap_or(Ok(())), Err),
+            }
+        }
+    }
+
     /// Tries a message until it is acked or set aside. It is left unacked if the run is ending, or
     /// if it is no longer this reader's: both then hold for the rest of its key too.
-    async fn see_through(&self, message: Message) -> Result<()> {
+    async fn see_through(&self, message: &Message) -> Result<()> {
         let mut failures = 0;
         let cause = loop {
             if self.ending.is_cancelled() || self.reader.is_stopped() || !message.is_held() {
@@ -201,7 +210,7 @@ where
             let (cause, last) = match (result, message.take_nack()) {
                 (Ok(()), false) => {
                     message.ack();
-                    self.handled.fetch_add(1, Relaxed);
+                    self.report.lock().handled += 1;
                     return Ok(());
                 }
                 (Err(HandlerError::Fatal(error)), _) => return Err(error),
@@ -209,7 +218,7 @@ where
                 (Err(HandlerError::Failed(cause)), _) => (cause, false),
                 (Ok(()), true) => ("the handler nacked it".to_owned(), false),
             };
-            self.failures.fetch_add(1, Relaxed);
+            self.report.lock().failures += 1;
             let (name, most) = (self.reader.stream().name(), self.options.max_attempts);
             tracing::warn!(
                 "{name}: attempt {failures} of {most} at {} failed: {cause}",
@@ -229,14 +238,14 @@ where
             }
         };
         match &self.dead {
-            Some(dead) => dead.take(&message, cause.message(), failures).await?,
-            None if failures == 0 => return Err(dead_letter::stop_at(&message, cause)),
+            Some(dead) => dead.take(message, cause.message(), failures).await?,
+            None if failures == 0 => return Err(dead_letter::stop_at(message, cause)),
             None => {
                 let cause = cause.context(format!("attempt {failures}, the last, failed"));
-                return Err(dead_letter::stop_at(&message, cause));
+                return Err(dead_letter::stop_at(message, cause));
             }
         }
-        self.dead_letters.fetch_add(1, Relaxed);
+        self.report.lock().dead_letters += 1;
         Ok(())
     }
 }

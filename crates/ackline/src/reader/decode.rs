@@ -3,13 +3,14 @@
 use std::{convert::Infallible, ops::Range, sync::Arc, task::Poll};
 
 use ackline_core::{Batch, BatchBuilder, Error, ErrorKind, Mark};
+use futures_util::StreamExt;
 
 use super::{
     Rewind, Shared,
     chunk::{Chunk, Tenure},
     message::Handout,
 };
-use crate::{Codec, Unmatched, wait};
+use crate::{Codec, Unmatched, codec::padded, wait};
 
 /// A fetched batch, as it is stored.
 #[derive(Clone)]
@@ -51,9 +52,10 @@ async fn decode(reader: &Arc<Shared>, codec: &dyn Codec, arrival: &Arrival) {
             publish(reader, arrival, span, decoded.finish(), error);
         }
     };
+    let mut results = padded(codec.decode_batch(&arrival.stored)).fuse();
     for row in (0..arrival.stored.len()).take_while(|_| arrival.chunk.claim.is(Tenure::Held)) {
         tokio::task::consume_budget().await;
-        let mut call = codec.decode(arrival.stored.get(row).into());
+        let mut call = results.select_next_some();
         let result = match futures_util::poll!(&mut call) {
             Poll::Ready(result) => result,
             Poll::Pending => {

@@ -177,6 +177,11 @@ impl Ledger {
         ahead(self).then_some(Obstacle { shard, offset: track.acked.offset, dropped: track.frozen })
     }
 
+    pub fn has_unacked(&mut self) -> bool {
+        self.tracks.values_mut().for_each(Track::advance);
+        self.tracks.values().any(|track| track.span > 0)
+    }
+
     /// Marks that a shard is on its way to another member.
     pub fn begin_leaving(&self, shard: Shard) {
         if let Some(track) = self.tracks.get(&shard) {

@@ -3,8 +3,8 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use ackline_core::{
-    Assignment, Budget, Error, ErrorKind, Fetched, Locate, LogEvent, LogSource, Mark, Position,
-    Positions, Result, Shard,
+    Assignment, Budget, Error, ErrorKind, Fetched, Locate, LogEvent, LogSource, Mark, Positions,
+    Result, Shard,
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -12,7 +12,8 @@ use super::{
     Shared,
     decode::{self, Arrival},
     ledger::Obstacle,
-    plan,
+    plan::{self, Places},
+    shared::Extent,
 };
 use crate::{
     retry::{Attempts, Connection},
@@ -34,7 +35,14 @@ type Link = Connection<dyn LogSource>;
 /// Reads until the reader closes. The result is that of the last commit.
 pub(super) async fn run(reader: &Arc<Shared>, source: Box<dyn LogSource>) -> Result<()> {
     let source = &Connection::new(source);
-    let fetcher = Fetcher { reader, source, assigned: false, looked: None, stall: None };
+    let fetcher = Fetcher {
+        reader,
+        source,
+        assigned: false,
+        commits: Places::new(),
+        looked: None,
+        stall: None,
+    };
     let result = tokio::select! {
         result = commit(reader, source) => result,
         error = reader.give_up() => Err(error),
@@ -78,6 +86,8 @@ struct Fetcher<'a> {
     source: &'a Link,
     /// The source has said which shards are ours, if only that none is.
     assigned: bool,
+    /// The group's commits, and when they were looked up.
+    commits: Places,
     looked: Option<Instant>,
     /// Since when it has had nothing to hand over because of unacked messages, and whether it has
     /// said so.
@@ -249,27 +259,36 @@ impl Fetcher<'_> {
         Ok(())
     }
 
-    /// A reader has ended when its own shards are read. One that has none ends when its group has.
+    /// A shard that is not ours has reached the end once the group's commit has. Until then it may
+    /// still come to us.
     async fn judge_the_end(&mut self) -> Result<()> {
-        let (Some(end), true) = (&self.reader.plan().end, self.assigned) else { return Ok(()) };
-        let reaches =
-            |shard, at: Position| end.get(&shard).is_none_or(|end| at.offset >= end.offset);
-        let own: Vec<Mark> = self.reader.state.lock().ledger.shards().collect();
-        let drained = if !own.is_empty() {
-            self.looked = None;
-            own.iter().all(|mark| reaches(mark.shard, mark.position))
-        } else if self.looked.is_some_and(|at| at.elapsed() < LOOK_EVERY) {
-            return Ok(());
-        } else {
-            self.looked = Some(Instant::now());
-            let mut done = self.reader.plan().start.clone();
-            if let Some(group) = self.reader.options.joined() {
-                done.extend(plan::places(&self.locate(Locate::Committed(group.clone())).await?));
-            }
-            done.into_iter().all(|(shard, at)| reaches(shard, at))
+        let (reader, plan) = (self.reader, self.reader.plan());
+        let (Some(end), true) = (&plan.end, self.assigned) else { return Ok(()) };
+        let reached = |places: &Places| {
+            places
+                .iter()
+                .all(|(shard, at)| end.get(shard).is_none_or(|end| at.offset >= end.offset))
         };
-        if std::mem::replace(&mut self.reader.state.lock().drained, drained) != drained {
-            self.reader.readable.notify_waiters();
+        let own: Places =
+            reader.state.lock().ledger.shards().map(|at| (at.shard, at.position)).collect();
+        let mut others = Places::new();
+        if reached(&own) {
+            others.extend(plan.start.iter().chain(&self.commits));
+            others.retain(|shard, _| !own.contains_key(shard));
+        }
+        if let Some(group) = reader.options.joined().filter(|_| !reached(&others))
+            && self.looked.is_none_or(|at| at.elapsed() >= LOOK_EVERY)
+        {
+            self.commits = plan::places(&self.locate(Locate::Committed(group.clone())).await?);
+            self.looked = Some(Instant::now());
+        }
+        let extent = match (reached(&own), reached(&others)) {
+            (true, true) => Extent::All,
+            (true, false) if !own.is_empty() => Extent::OwnShards,
+            _ => Extent::Some,
+        };
+        if std::mem::replace(&mut reader.state.lock().fetched, extent) != extent {
+            reader.readable.notify_waiters();
         }
         Ok(())
     }

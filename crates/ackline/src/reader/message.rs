@@ -13,7 +13,7 @@ use super::{
     Shared,
     chunk::{Chunk, Tenure},
 };
-use crate::Cursor;
+use crate::{Cursor, writer::Promises};
 
 /// Rows of a chunk, decoded and filtered.
 pub(super) struct Handout {
@@ -217,12 +217,19 @@ impl Message {
         Self { retries: self.retries + failures, in_runner: true, ..self.clone() }
     }
 
+    /// Makes it next in line again, at no cost in attempts.
+    pub(crate) fn put_back(self) {
+        let reader = self.handout.reader.clone();
+        reader.delay(self, Duration::ZERO);
+    }
+
     /// Whether it was nacked since the last call.
     pub(crate) fn take_nack(&self) -> bool {
         self.handout.chunk.nacked.clear(self.chunk_row())
     }
 
-    pub(crate) fn is_acked(&self) -> bool {
+    /// Whether it has been acked, or given back to its queue by a nack.
+    pub fn is_acked(&self) -> bool {
         self.handout.chunk.settled.get(self.chunk_row())
     }
 }
@@ -322,6 +329,10 @@ impl MessageBatch {
     /// The same, after `delay`.
     pub fn nack_after(&self, delay: Duration) {
         self.iter().for_each(|message| message.nack_after(delay));
+    }
+
+    pub(crate) fn promises(&self) -> &Promises {
+        &self.handout.reader.promises
     }
 }
 

@@ -14,7 +14,10 @@ mod ready;
 mod shared;
 mod task;
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use ackline_core::{Error, KeyOrder, Mark, Result};
 
@@ -25,7 +28,7 @@ pub use self::{
 };
 use self::{
     ready::Ready,
-    shared::{Shared, State},
+    shared::{Extent, Shared, State},
 };
 use crate::{Cursor, Stream, wait};
 
@@ -133,7 +136,7 @@ impl Reader {
             let due = {
                 let mut state = shared.state.lock();
                 let fresh = state.ready.messages > 0 && shared.allowance(&state) > 0;
-                if fresh || state.stopped || self.conclusion(&state).is_some() {
+                if fresh || state.stopped || self.conclusion(&mut state).is_some() {
                     return;
                 }
                 self.demand(&mut state, 1);
@@ -171,6 +174,12 @@ impl Reader {
             return Ok(Taken::End);
         }
         if let Some(batch) = state.ready.take_due(most) {
+            // A runner that stopped at it has put it back.
+            if let Some(error) = batch.handout.undecodable.clone().filter(|_| !undecodable) {
+                let message = batch.into_first();
+                state.ready.delay(message.clone(), wait::after(Duration::ZERO));
+                return Err(message.blame(error));
+            }
             return Ok(Taken::Batch(batch));
         }
         while state.ready.messages > 0 && shared.allowance(&state) > 0 {
@@ -190,7 +199,7 @@ impl Reader {
                 return Ok(Taken::Batch(batch));
             }
         }
-        if let Some(conclusion) = self.conclusion(&state) {
+        if let Some(conclusion) = self.conclusion(&mut state) {
             return conclusion.map(|()| Taken::End);
         }
         self.demand(&mut state, most);
@@ -206,7 +215,7 @@ impl Reader {
     }
 
     /// How reading has ended, given that no message is at hand.
-    fn conclusion(&self, state: &State) -> Option<Result<()>> {
+    fn conclusion(&self, state: &mut State) -> Option<Result<()>> {
         let complete = self.shared().allowance(state) == 0;
         if !complete && !state.undecoded.is_empty() {
             return None;
@@ -216,7 +225,13 @@ impl Reader {
         }
         let idle =
             state.quiet_at.zip(self.shared().idle_from(state)).is_some_and(|(at, from)| at >= from);
-        ((complete || state.drained || idle) && state.ready.next_due().is_none()).then_some(Ok(()))
+        let drained = match state.fetched {
+            Extent::All => true,
+            // Members that ack only after the end would otherwise wait for each other for ever.
+            Extent::OwnShards => state.ledger.has_unacked(),
+            Extent::Some => false,
+        };
+        ((complete || drained || idle) && state.ready.next_due().is_none()).then_some(Ok(()))
     }
 
     /// Hands over nothing more, as if the end had come. Messages in hand can still be acked, and a
@@ -236,7 +251,9 @@ impl Reader {
     }
 
     /// Waits until the acks made so far are stored. On a log that is the acked prefix of each shard.
+    /// It first waits for the writes that are to [ack](crate::Pending::then_ack) its messages.
     pub async fn flush(&self) -> Result<()> {
+        self.shared().promises.kept().await;
         self.shared().flush().await
     }
 
@@ -252,9 +269,11 @@ impl Reader {
     }
 
     /// Stores the acks made so far, gives back everything else, and lets go of the connection. It
-    /// acks nothing itself. If it is cancelled, closing goes on and can be awaited again.
+    /// acks nothing itself, and waits as [`flush`](Self::flush) does. If it is cancelled, call it again.
     pub async fn close(&self) -> Result<()> {
         let shared = self.shared();
+        shared.stop();
+        shared.promises.kept().await;
         shared.begin_closing();
         wait::until(&shared.readable, || shared.state.lock().outcome.clone()).await
     }

@@ -19,6 +19,7 @@ use super::{
     chunk::Chunk,
     decode::{self, Arrival},
     plan,
+    shared::Extent,
 };
 use crate::{
     retry::{Attempts, Connection},
@@ -107,7 +108,7 @@ async fn receive(reader: &Arc<Shared>, source: &Link, lease: &Lease) -> Result<(
             accept(reader, lease, leased)?;
         }
     }
-    reader.state.lock().drained = true;
+    reader.state.lock().fetched = Extent::All;
     reader.readable.notify_waiters();
     Ok(())
 }

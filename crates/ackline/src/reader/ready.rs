@@ -72,7 +72,7 @@ impl Ready {
         self.delayed.insert((due, self.arrivals), message);
     }
 
-    /// The failure of the next message, if it could not be decoded.
+    /// The failure of the next fresh message, if it could not be decoded.
     #[inline]
     pub fn undecodable(&self) -> Option<Error> {
         let (batch, _) = self.fresh.front()?;

@@ -24,7 +24,7 @@ use super::{
     plan::Plan,
     ready::{self, Ready},
 };
-use crate::{Stream, retry::no_answer, wait};
+use crate::{Stream, retry::no_answer, wait, writer::Promises};
 
 pub(super) struct Shared {
     pub stream: Stream,
@@ -36,6 +36,7 @@ pub(super) struct Shared {
     pub lease: OnceLock<Lease>,
     pub state: Mutex<State>,
     pub counts: Counts,
+    pub promises: Promises,
     /// Wakes callers.
     pub readable: Notify,
     /// Wakes the task.
@@ -52,14 +53,22 @@ pub(super) struct Counts {
     pub dead_letters: AtomicU64,
 }
 
+/// How much of what lies before the end has been fetched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Extent {
+    Some,
+    /// All of this member's shards, while other members are still at work on theirs.
+    OwnShards,
+    All,
+}
+
 pub(super) struct State {
     pub ledger: Ledger,
     pub leases: Leases,
     pub pace: Pace,
     pub undecoded: VecDeque<Arrival>,
     pub ready: Ready,
-    /// The source has given all that lies before the end.
-    pub drained: bool,
+    pub fetched: Extent,
     /// When something last arrived, or is next due to.
     pub active_at: Instant,
     /// When the back end last showed that it had nothing.
@@ -93,7 +102,7 @@ impl Shared {
             pace: Pace::default(),
             undecoded: VecDeque::new(),
             ready: Ready::default(),
-            drained: false,
+            fetched: Extent::Some,
             active_at: Instant::now(),
             quiet_at: None,
             failure: None,
@@ -113,6 +122,7 @@ impl Shared {
             lease: OnceLock::new(),
             state: Mutex::new(state),
             counts: Counts::default(),
+            promises: Promises::default(),
             readable: Notify::new(),
             work: Notify::new(),
             stopped: CancellationToken::new(),
@@ -145,7 +155,7 @@ impl Shared {
 
     /// How many more messages are worth fetching.
     pub fn wanted(&self, state: &State) -> usize {
-        match state.stopped || state.drained {
+        match state.stopped || state.fetched == Extent::All {
             true => 0,
             false => self.allowance(state).saturating_sub(state.waiting()),
         }
@@ -204,13 +214,17 @@ impl Shared {
             let mut state = self.state.lock();
             state.active_at = state.active_at.max(wait::after(delay.min(lease.max_delay)));
         } else {
-            let mut state = self.state.lock();
-            if message.is_held() {
-                let again = Message { retries: message.retries + 1, ..message.clone() };
-                state.ready.delay(again, wait::after(delay));
-            }
+            self.delay(Message { retries: message.retries + 1, ..message.clone() }, delay);
         }
-        self.readable.notify_waiters();
+    }
+
+    /// Hands a message over again from memory.
+    pub fn delay(&self, message: Message, delay: Duration) {
+        let mut state = self.state.lock();
+        if message.is_held() {
+            state.ready.delay(message, wait::after(delay));
+            self.readable.notify_waiters();
+        }
     }
 
     pub fn acked(&self) -> u64 {

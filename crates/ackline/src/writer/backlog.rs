@@ -67,6 +67,8 @@ pub(super) struct Backlog {
     /// The memory of all unretired messages.
     pub memory: usize,
     pub closing: bool,
+    /// Why the messages that still wait are not to be sent.
+    pub given_up: Option<Error>,
     pub stats: WriterStats,
     pub first_failure: Option<Error>,
 }
@@ -94,6 +96,7 @@ impl Backlog {
             urgent: first,
             memory: 0,
             closing: false,
+            given_up: None,
             stats: WriterStats::default(),
             first_failure: None,
         }
@@ -102,6 +105,10 @@ impl Backlog {
     /// The failure that has stopped the writer, if one has.
     pub fn stopped(&self) -> Option<&Error> {
         self.stop.as_ref().map(|stop| &stop.cause)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
     }
 
     /// Copies messages into the open parcel.
@@ -276,10 +283,8 @@ impl Backlog {
 
             self.tidy_failures();
             let failures = || parcel.runs.iter().filter(|run| run.error().is_some());
-            let clean = match self.orphaned.is_none() && self.failed.is_empty() {
-                true => failures().next().map_or(parcel.batch.len(), |run| run.rows.start),
-                false => 0,
-            };
+            let clean = (self.orphaned.is_none() && self.failed.is_empty())
+                .then(|| failures().next().map_or(parcel.batch.len(), |run| run.rows.start));
             let unreported = failures().map(|run| run.rows.len()).sum();
             if unreported > 0 {
                 parcel.ticket.unreported.store(unreported, Ordering::Relaxed);

@@ -17,17 +17,19 @@ use ackline_core::{
     Batch, BatchBuilder, Error, ErrorKind, Limits, Locate, Model, Record, RecordRef, Result, Sink,
     SinkSpec,
 };
+use futures_util::StreamExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::pending::Promises;
 use self::{backlog::Backlog, pending::Ticket};
 pub use self::{
     options::{Batching, OnFailure, WriterOptions},
     pending::{Pending, PendingBatch},
     receipt::{Receipt, Receipts, Status, Unconfirmed},
 };
-use crate::{Cursor, RetryPolicy, Stream, retry::Connection, wait};
+use crate::{Cursor, RetryPolicy, Stream, codec::padded, retry::Connection, wait};
 
 /// A batch smaller than this is copied, so that it can share a request with its neighbours.
 const WORTH_A_PARCEL: usize = 64 << 10;
@@ -190,18 +192,20 @@ impl Writer {
     }
 
     /// Accepts a whole batch, which is the fastest way in. It waits only while the buffer is full.
-    /// After an error none of it was accepted.
+    /// After an error none of it was accepted. An empty batch is done once all before it is.
     pub async fn submit_batch(&self, mut batch: Batch) -> Result<PendingBatch> {
         if let Some(codec) = &self.shared().options.codec {
             let mut encoded = BatchBuilder::default();
-            for row in 0..batch.len() {
-                let record = codec.encode(batch.get(row).into()).await;
+            let mut results = padded(codec.encode_batch(&batch)).take(batch.len());
+            while let Some(record) = results.next().await {
                 encoded.push(record.map_err(|error| error.on(self.name()))?.view());
             }
+            drop(results);
             batch = encoded.finish();
         }
         let add = |backlog: &mut Backlog| match batch.memory() {
-            1..WORTH_A_PARCEL => backlog.add(batch.iter()),
+            0 if !backlog.is_open() => backlog.add_parcel(batch.clone()),
+            ..WORTH_A_PARCEL => backlog.add(batch.iter()),
             _ => backlog.add_parcel(batch.clone()),
         };
         wait::until(&self.shared().progress, || self.accept_with(add).transpose()).await
@@ -310,6 +314,15 @@ impl Writer {
     /// The counts so far.
     pub fn stats(&self) -> WriterStats {
         self.shared().backlog.lock().stats
+    }
+
+    /// Accepts and sends nothing more. Sends that are out run to their end, and the messages that
+    /// still wait fail as not sent. It does not wait: [`close`](Self::close) does.
+    pub fn stop(&self) {
+        let cause =
+            Error::new(ErrorKind::Closed, "not sent, as the writer was stopped").on(self.name());
+        self.shared().backlog.lock().given_up = Some(cause);
+        self.shared().begin_closing();
     }
 
     /// Sends what has been accepted without further lingering. It does not wait.

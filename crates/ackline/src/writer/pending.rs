@@ -41,7 +41,7 @@ impl Ticket {
     /// Acks before it publishes the verdict, so that whoever sees one can flush those acks.
     pub fn decide(&self, verdict: Verdict) {
         let mut acks = self.acks.lock();
-        acks.drain(..).filter(|ack| ack.0 <= verdict.clean).for_each(|ack| ack.1.ack());
+        acks.drain(..).filter(|ack| Some(ack.0) <= verdict.clean).for_each(|ack| ack.1.ack());
         self.verdict.get_or_init(|| Arc::new(verdict));
         drop(acks);
         self.decided.notify_waiters();
@@ -51,6 +51,7 @@ impl Ticket {
 /// Several accepted messages. Awaiting it gives a result for each.
 ///
 /// Dropping it cancels nothing: a failure is then reported by the writer's flush or close.
+#[derive(Clone)]
 pub struct PendingBatch {
     pub(super) writer: Arc<Shared>,
     pub(super) ticket: Arc<Ticket>,
@@ -60,12 +61,14 @@ pub struct PendingBatch {
 impl PendingBatch {
     /// Acks `input` once these messages are confirmed. It stays unacked if one of them fails, or
     /// if an earlier message of this writer has a failure that was not reported, so an input with
-    /// several outputs needs this only on the last.
+    /// several outputs needs this only on the last. A flush or a close of its reader waits for it.
     pub fn then_ack(&self, input: impl Into<MessageBatch>) {
+        let input = input.into();
+        input.promises().add(self);
         let mut acks = self.ticket.acks.lock();
         match self.ticket.verdict() {
-            None => acks.push((self.rows.end, input.into())),
-            Some(verdict) if self.rows.end <= verdict.clean => input.into().ack(),
+            None => acks.push((self.rows.end, input)),
+            Some(verdict) if Some(self.rows.end) <= verdict.clean => input.ack(),
             Some(_) => {}
         }
     }
@@ -102,6 +105,7 @@ impl PendingBatch {
     }
 
     /// The results. Cancelling leaves a failure for the writer's flush or close to report.
+    #[must_use = "some of the messages may have failed"]
     pub async fn receipts(self) -> Receipts {
         let (verdict, rows) = self.report().await;
         Receipts::of(verdict, rows)
@@ -120,6 +124,7 @@ impl IntoFuture for PendingBatch {
 /// One accepted message. Awaiting it gives its receipt, or its failure.
 ///
 /// Dropping it cancels nothing: a failure is then reported by the writer's flush or close.
+#[derive(Clone)]
 pub struct Pending(pub(super) PendingBatch);
 
 impl Pending {
@@ -152,5 +157,34 @@ impl IntoFuture for Pending {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(self.receipt())
+    }
+}
+
+/// The writes that hold acks of one reader. A writer gives results in order, so its newest is enough.
+#[derive(Default)]
+pub(crate) struct Promises(Mutex<Vec<PendingBatch>>);
+
+impl Promises {
+    fn add(&self, write: &PendingBatch) {
+        let mut writes = self.0.lock();
+        match writes.iter_mut().find(|known| Arc::ptr_eq(&known.writer, &write.writer)) {
+            Some(known)
+                if known.ticket.first > write.ticket.first
+                    || Arc::ptr_eq(&known.ticket, &write.ticket) => {}
+            Some(known) => *known = write.clone(),
+            None => {
+                writes.retain(|known| !known.is_done());
+                writes.push(write.clone());
+            }
+        }
+    }
+
+    /// Waits until those writes have their results, and so have made their acks.
+    pub async fn kept(&self) {
+        let writes = self.0.lock().clone();
+        writes.iter().for_each(|write| _ = write.writer.hurry());
+        for write in writes {
+            write.done().await;
+        }
     }
 }

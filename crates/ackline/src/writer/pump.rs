@@ -41,6 +41,9 @@ pub(super) async fn run(writer: Arc<Shared>) {
                     schedule.fail_waiting(&mut backlog, cause);
                 }
             }
+            if let Some(cause) = backlog.given_up.take() {
+                schedule.fail_waiting(&mut backlog, &cause);
+            }
             schedule.due = None;
             let free = in_flight.len() < writer.limits.max_in_flight;
             let request = free.then(|| schedule.next(&mut backlog, in_flight.len())).flatten();

@@ -70,8 +70,8 @@ pub(super) struct Verdict {
     pub runs: Vec<Run>,
     /// The place after all that the writer stored before this parcel.
     pub before: Option<Cursor>,
-    /// How many leading rows are confirmed with no unreported failure before them.
-    pub clean: usize,
+    /// How many leading rows are confirmed, unless an earlier parcel has an unreported failure.
+    pub clean: Option<usize>,
 }
 
 impl Verdict {
@@ -134,7 +134,6 @@ impl fmt::Debug for Receipt {
 
 /// A result for each of several messages, in their order.
 #[derive(Clone, Default)]
-#[must_use = "some of the messages may have failed"]
 pub struct Receipts {
     /// Each part with the index of its first message.
     parts: Vec<(usize, Arc<Verdict>, Range<usize>)>,
@@ -149,7 +148,7 @@ impl Receipts {
     /// The results of `count` messages that a writer did not accept.
     pub fn refused(count: usize, error: Error) -> Self {
         let runs = vec![Run { rows: 0..count, fate: Fate::Failed(error) }];
-        Self::of(Arc::new(Verdict { runs, before: None, clean: 0 }), 0..count)
+        Self::of(Arc::new(Verdict { runs, before: None, clean: None }), 0..count)
     }
 
     /// Adds the results of the messages that followed.

@@ -1,0 +1,113 @@
+//! The trials that every driver must pass, through the engine and against a real server.
+//!
+//! A driver's capabilities choose what a trial expects: a declared ability must work, and an
+//! undeclared one must be refused. Implement [`Subject`], and call [`conformance!`](crate::conformance!).
+
+pub mod delivery;
+pub mod positions;
+
+use std::time::Duration;
+
+use ackline::{Model, Reader, ReaderOptions, Stream, async_trait};
+
+/// A back end under test.
+#[async_trait]
+pub trait Subject: Sync {
+    /// Makes a new, empty stream. A log should have several shards if it can.
+    async fn create(&self) -> Ends;
+
+    /// A readable address at which there is no stream.
+    fn missing(&self) -> Stream;
+
+    /// Whether messages with the same key come back in order.
+    fn keeps_order(&self) -> bool {
+        true
+    }
+}
+
+/// The two ends of one stream. They differ where a topic feeds a queue.
+pub struct Ends {
+    /// Where to write.
+    pub writing: Stream,
+    /// Where to read.
+    pub reading: Stream,
+}
+
+impl From<Stream> for Ends {
+    fn from(stream: Stream) -> Self {
+        Self { writing: stream.clone(), reading: stream }
+    }
+}
+
+impl Ends {
+    fn is_log(&self) -> bool {
+        self.reading.capabilities().model == Model::Log
+    }
+
+    /// The settings of a reader whose acks are stored.
+    fn acking(&self) -> ReaderOptions {
+        if self.is_log() { ReaderOptions::group("group") } else { ReaderOptions::default() }
+    }
+
+    /// Such a reader, which waits for `count` messages and then ends.
+    async fn reader_of(&self, count: u64) -> Reader {
+        let options = ReaderOptions { limit: Some(count), follow: true, ..self.acking() };
+        self.reading.reader(options).await.unwrap()
+    }
+
+    /// The numbers that such a reader still gets.
+    async fn rest(&self) -> Vec<u64> {
+        let idle = (!self.is_log()).then_some(Duration::from_secs(1));
+        let reader = self.reading.reader(ReaderOptions { idle, ..self.acking() }).await;
+        crate::numbered::drain(reader.unwrap()).await
+    }
+}
+
+/// Runs one trial on a runtime of its own, and fails it if it hangs.
+pub fn run(trial: impl Future<Output = ()>) {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(2).enable_all().build().unwrap();
+    let bounded = async { tokio::time::timeout(Duration::from_secs(180), trial).await };
+    runtime.block_on(bounded).expect("the trial hangs");
+}
+
+/// Declares a test for each trial. The expression gives the [`Subject`], and may await.
+#[macro_export]
+macro_rules! conformance {
+    ($subject:expr) => {
+        $crate::conformance!(@trials $subject, delivery:
+            every_kind_of_message_comes_back_identical
+            concurrent_writers_lose_nothing_and_keep_each_keys_order
+            close_sends_what_was_submitted
+            an_oversize_message_fails_alike_alone_and_in_a_batch
+            a_follower_gets_what_is_written_after_it_opened
+            what_is_not_acked_comes_again
+            a_nacked_message_comes_again_with_its_attempt_counted
+            a_message_that_keeps_failing_becomes_a_dead_letter
+            a_filter_skips_and_counts
+            two_readers_share_the_work_and_miss_nothing
+            a_missing_stream_is_an_error
+            a_producer_id_dedupes_or_is_refused
+        );
+        $crate::conformance!(@trials $subject, positions:
+            reading_ends_at_the_head_as_it_stood
+            cursors_resume_after_their_message
+            a_foreign_cursor_is_an_error
+            start_points_choose_the_first_message
+            a_start_point_applies_only_to_a_new_group
+            a_peek_changes_nothing
+            a_rewind_replays_and_keeps_the_commit
+            info_shows_lag_and_seek_moves_it
+            a_shared_group_works_or_is_refused
+        );
+    };
+    (@trials $subject:expr, $module:ident: $($trial:ident)*) => {$(
+        #[test]
+        fn $trial() {
+            $crate::conformance::run(async {
+                let subject = $subject;
+                $crate::conformance::$module::$trial(&subject).await;
+            });
+        }
+    )*};
+}
