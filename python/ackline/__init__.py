@@ -1,0 +1,146 @@
+"""One reader and one writer for message streams, with nothing lost.
+
+    with ackline.Writer("orders") as writer:
+        writer.send({"id": 1}, key="a")  # returns once it is stored
+
+    with ackline.Reader("orders", group="billing") as reader:
+        for message in reader:
+            print(message.json())
+            message.ack()  # iteration never acks
+
+An address is a name in the embedded log, or `kafka://`, `sqs://`, `sns://` or `pubsub://`.
+`ackline.aio` has the same classes for asyncio.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._address import RetryPolicy
+from ._batch import Batch, TableOptions
+from ._errors import (
+    ClosedError,
+    ConflictError,
+    ConnectionError,
+    CorruptError,
+    CursorError,
+    DataError,
+    DeniedError,
+    EndOfStream,
+    Error,
+    ExpiredError,
+    ForkError,
+    HandlerError,
+    HeldBackError,
+    NotFoundError,
+    Reject,
+    RejectedError,
+    SequenceError,
+    StalledError,
+    StorageError,
+    TableWarning,
+    TimeoutError,
+    TooLargeError,
+    TransientError,
+    UnackedWarning,
+    UnsupportedError,
+    UsageError,
+    Warning,
+    WrongTypeError,
+)
+from ._extending import Backend, Codec
+from ._native import Message, Pending, PendingMany, Receipt, Receipts, Table, __version__
+from ._reader import Reader
+from ._record import Delivery, Record
+from ._reports import (
+    Damage,
+    GroupInfo,
+    GroupShard,
+    Listing,
+    PipeReport,
+    ReaderStats,
+    RunReport,
+    ShardInfo,
+    StreamInfo,
+    TrimReport,
+    VerifyReport,
+    WriterStats,
+)
+from ._stream import Stream, latest, ls
+from ._writer import RowOptions, Writer
+
+__all__ = [
+    "Backend",
+    "Batch",
+    "ClosedError",
+    "Codec",
+    "ConflictError",
+    "ConnectionError",
+    "CorruptError",
+    "CursorError",
+    "Damage",
+    "DataError",
+    "Delivery",
+    "DeniedError",
+    "EndOfStream",
+    "Error",
+    "ExpiredError",
+    "ForkError",
+    "GroupInfo",
+    "GroupShard",
+    "HandlerError",
+    "HeldBackError",
+    "Listing",
+    "Message",
+    "NotFoundError",
+    "Pending",
+    "PendingMany",
+    "PipeReport",
+    "Reader",
+    "ReaderStats",
+    "Receipt",
+    "Receipts",
+    "Record",
+    "Reject",
+    "RejectedError",
+    "RetryPolicy",
+    "RowOptions",
+    "RunReport",
+    "SequenceError",
+    "ShardInfo",
+    "StalledError",
+    "StorageError",
+    "Stream",
+    "StreamInfo",
+    "Table",
+    "TableOptions",
+    "TableWarning",
+    "TimeoutError",
+    "TooLargeError",
+    "TransientError",
+    "TrimReport",
+    "UnackedWarning",
+    "UnsupportedError",
+    "UsageError",
+    "VerifyReport",
+    "Warning",
+    "Writer",
+    "WriterStats",
+    "WrongTypeError",
+    "__version__",
+    "latest",
+    "ls",
+]
+
+for _name in __all__:
+    if isinstance(_public := globals()[_name], type) and _public.__module__ != __name__:
+        _public.__module__ = __name__
+
+if TYPE_CHECKING:
+    from . import aio as aio
+else:
+
+    def __getattr__(name: str) -> object:
+        """Loads `aio` on first use, since asyncio takes longer to import than all the rest."""
+        if name == "aio":
+            return importlib.import_module(".aio", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

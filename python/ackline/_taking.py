@@ -1,0 +1,82 @@
+"""Reads that need more than one step, written once for both readers."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator
+from typing import Literal, TypeAlias, TypeVar
+
+from . import _native
+from ._address import require_positive
+from ._batch import Batch
+from ._errors import ClosedError, Error, TimeoutError
+from ._types import Duration
+
+T = TypeVar("T")
+
+Steps: TypeAlias = Generator[float | None, None, T]
+"""A read that both readers share. It yields to wait for messages, with the seconds that it has."""
+
+
+def first_of(
+    take: Callable[[], T | Literal[False] | None], timeout: Duration | None
+) -> Steps[T | None]:
+    deadline = None if timeout is None else time.monotonic() + _native.seconds("timeout", timeout)
+    while (taken := take()) is None:
+        left = None if deadline is None else deadline - time.monotonic()
+        if left is not None and left <= 0:
+            raise TimeoutError("no message came in time")
+        yield left
+    return None if taken is False else taken
+
+
+def batch_of(
+    reader: _native.Reader, size: int | None, linger: Duration | None, timeout: Duration | None
+) -> Steps[Batch | None]:
+    room = sys.maxsize if size is None else require_positive("size", size)
+    seconds = None if linger is None else _native.seconds("linger", linger)
+    first = yield from first_of(lambda: reader.take_batch(room), timeout)
+    if first is None or seconds is None:
+        return None if first is None else Batch(first)
+    parts = [first]
+    # A failure is raised again by the next read, after these messages have been dealt with.
+    with contextlib.suppress(Error), _given_back_on_interrupt(parts, Error):
+        yield from _gather(reader, parts, room - len(first), time.monotonic() + seconds)
+    return Batch(reader.join(parts))
+
+
+def all_of(reader: _native.Reader) -> Steps[Batch]:
+    parts: list[_native.Batch] = []
+    with _given_back_on_interrupt(parts):
+        yield from _gather(reader, parts, sys.maxsize, None)
+    return Batch(reader.join(parts))
+
+
+def _gather(
+    reader: _native.Reader, parts: list[_native.Batch], room: int, deadline: float | None
+) -> Steps[None]:
+    while room and (taken := reader.take_batch(room)) is not False:
+        if taken is not None:
+            parts.append(taken)
+            room -= len(taken)
+        left = None if deadline is None else deadline - time.monotonic()
+        if left is not None and left <= 0:
+            return
+        if taken is None:
+            yield left
+
+
+@contextlib.contextmanager
+def _given_back_on_interrupt(parts: list[_native.Batch], *kept: type[Exception]) -> Iterator[None]:
+    """The caller never sees what was gathered, so the reader must hand it over again."""
+    try:
+        yield
+    except kept:
+        raise
+    except BaseException:
+        with contextlib.suppress(ClosedError):
+            for part in parts:
+                part.nack(0)
+        raise
