@@ -63,7 +63,7 @@ pub use codec::Codec;
 pub use cursor::Cursor;
 pub use filter::{Filter, Unmatched};
 pub use pipe::{PipeOptions, PipeReport};
-pub use reader::{Message, MessageBatch, Reader, ReaderOptions, ReaderStats, Rewind, Taken};
+pub use reader::{Ack, Message, MessageBatch, Reader, ReaderOptions, ReaderStats, Rewind, Taken};
 pub use retry::RetryPolicy;
 pub use runner::{HandlerError, RunOptions, RunReport};
 pub use start::Start;
@@ -72,3 +72,7 @@ pub use writer::{
     Batching, OnFailure, Pending, PendingBatch, Receipt, Receipts, Status, Unconfirmed, Writer,
     WriterOptions, WriterStats,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;

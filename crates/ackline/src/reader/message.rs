@@ -331,8 +331,35 @@ impl MessageBatch {
         self.iter().for_each(|message| message.nack_after(delay));
     }
 
+    /// The means to ack it later without keeping its contents in memory.
+    pub fn into_ack(self) -> Ack {
+        let Handout { reader, chunk, span, picked, before, .. } = &*self.handout;
+        let handout = Arc::new(Handout {
+            reader: reader.clone(),
+            chunk: chunk.clone(),
+            stored: Batch::default(),
+            span: span.clone(),
+            records: Batch::default(),
+            picked: picked.clone(),
+            before: before.clone(),
+            undecodable: None,
+        });
+        Ack(Self { handout, ..self })
+    }
+
     pub(crate) fn promises(&self) -> &Promises {
         &self.handout.reader.promises
+    }
+}
+
+/// Messages whose contents have been let go. Their leases are kept, and dropping it never acks.
+#[derive(Debug)]
+pub struct Ack(MessageBatch);
+
+impl Ack {
+    /// Acks them.
+    pub fn ack(&self) {
+        self.0.ack();
     }
 }
 

@@ -23,7 +23,7 @@ use ackline_core::{Error, KeyOrder, Mark, Result};
 
 pub(crate) use self::ready::Lane;
 pub use self::{
-    message::{Message, MessageBatch},
+    message::{Ack, Message, MessageBatch},
     options::{ReaderOptions, Rewind},
 };
 use self::{

@@ -6,7 +6,10 @@
 pub mod delivery;
 pub mod positions;
 
-use std::time::Duration;
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
 
 use ackline::{Model, Reader, ReaderOptions, Stream, async_trait};
 
@@ -46,7 +49,7 @@ impl Ends {
 
     /// The settings of a reader whose acks are stored.
     fn acking(&self) -> ReaderOptions {
-        if self.is_log() { ReaderOptions::group("group") } else { ReaderOptions::default() }
+        if self.is_log() { group(&self.reading) } else { ReaderOptions::default() }
     }
 
     /// Such a reader, which waits for `count` messages and then ends.
@@ -61,6 +64,15 @@ impl Ends {
         let reader = self.reading.reader(ReaderOptions { idle, ..self.acking() }).await;
         crate::numbered::drain(reader.unwrap()).await
     }
+}
+
+/// A group of this stream's own, since a broker's groups may span its streams.
+fn group(stream: &Stream) -> ReaderOptions {
+    ReaderOptions::group(group_name(stream))
+}
+
+fn group_name(stream: &Stream) -> String {
+    format!("g{:x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(stream.name()))
 }
 
 /// Runs one trial on a runtime of its own, and fails it if it hangs.

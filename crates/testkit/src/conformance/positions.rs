@@ -7,22 +7,29 @@ use ackline::{
     Cursor, ErrorKind, Filter, ReaderOptions, Rewind, Start, Stream, Time, WriterOptions,
 };
 
-use super::{Ends, Subject};
+use super::{Ends, Subject, group, group_name};
 use crate::numbered::{NOTHING, drain, number, record, sorted, take, write, write_all};
 
 /// A new log, or `None` once a queue has refused these settings.
-async fn log(subject: &impl Subject, needing: ReaderOptions) -> Option<Stream> {
+async fn log(subject: &impl Subject, needing: impl Fn(&Stream) -> ReaderOptions) -> Option<Stream> {
     let ends: Ends = subject.create().await;
     if ends.is_log() {
         return Some(ends.reading);
     }
-    assert_eq!(ends.reading.reader(needing).await.unwrap_err().kind(), ErrorKind::Unsupported);
+    assert_eq!(
+        ends.reading.reader(needing(&ends.reading)).await.unwrap_err().kind(),
+        ErrorKind::Unsupported
+    );
     assert_eq!(ends.reading.latest().await.unwrap_err().kind(), ErrorKind::Unsupported);
     None
 }
 
 fn from(start: Start) -> ReaderOptions {
     ReaderOptions { start, ..Default::default() }
+}
+
+fn peek(stream: &Stream) -> ReaderOptions {
+    ReaderOptions { peek: true, ..group(stream) }
 }
 
 async fn read(stream: &Stream, options: ReaderOptions) -> Vec<u64> {
@@ -35,21 +42,20 @@ async fn spread(stream: &Stream, numbers: Range<u64>) {
 }
 
 pub async fn reading_ends_at_the_head_as_it_stood(subject: &impl Subject) {
-    let Some(stream) = log(subject, ReaderOptions::group("g")).await else { return };
+    let Some(stream) = log(subject, group).await else { return };
     assert_eq!(read(&stream, ReaderOptions::default()).await, NOTHING);
     write(&stream, 0..50).await;
-    let readers =
-        [ReaderOptions::default(), ReaderOptions::group("g")].map(|how| stream.reader(how));
+    let readers = [ReaderOptions::default(), group(&stream)].map(|how| stream.reader(how));
     let readers = futures_util::future::join_all(readers).await;
     spread(&stream, 50..100).await;
     for reader in readers {
         assert_eq!(drain(reader.unwrap()).await, Vec::from_iter(0..50));
     }
-    assert_eq!(read(&stream, ReaderOptions::group("g")).await, Vec::from_iter(50..100));
+    assert_eq!(read(&stream, group(&stream)).await, Vec::from_iter(50..100));
 }
 
 pub async fn cursors_resume_after_their_message(subject: &impl Subject) {
-    let Some(stream) = log(subject, from(Start::Latest)).await else { return };
+    let Some(stream) = log(subject, |_| from(Start::Latest)).await else { return };
     let after = async |cursor: Cursor| {
         read(&stream, from(Start::After(cursor.to_string().parse().unwrap()))).await
     };
@@ -74,7 +80,7 @@ pub async fn cursors_resume_after_their_message(subject: &impl Subject) {
 }
 
 pub async fn a_foreign_cursor_is_an_error(subject: &impl Subject) {
-    let Some(stream) = log(subject, from(Start::Latest)).await else { return };
+    let Some(stream) = log(subject, |_| from(Start::Latest)).await else { return };
     let other = subject.create().await.reading;
     write(&stream, 0..3).await;
     write(&other, 0..9).await;
@@ -86,7 +92,7 @@ pub async fn a_foreign_cursor_is_an_error(subject: &impl Subject) {
 }
 
 pub async fn start_points_choose_the_first_message(subject: &impl Subject) {
-    let Some(stream) = log(subject, from(Start::Last(1))).await else { return };
+    let Some(stream) = log(subject, |_| from(Start::Last(1))).await else { return };
     let start = Time::now().millis() - 600_000;
     let at = |n: u64| Time::from_millis(start + n as i64 * 1000);
     write_all(&stream, (0..40).map(|n| record(n).key(n.to_string()).time(at(n)))).await;
@@ -112,57 +118,60 @@ pub async fn start_points_choose_the_first_message(subject: &impl Subject) {
 }
 
 pub async fn a_start_point_applies_only_to_a_new_group(subject: &impl Subject) {
-    let Some(stream) = log(subject, ReaderOptions::group("g")).await else { return };
-    let latest = ReaderOptions { start: Start::Latest, ..ReaderOptions::group("g") };
+    let Some(stream) = log(subject, group).await else { return };
+    let latest = ReaderOptions { start: Start::Latest, ..group(&stream) };
     spread(&stream, 0..10).await;
     assert_eq!(read(&stream, latest.clone()).await, NOTHING);
     spread(&stream, 10..20).await;
     assert_eq!(read(&stream, latest).await, Vec::from_iter(10..20));
-    assert_eq!(read(&stream, ReaderOptions::group("other")).await, Vec::from_iter(0..20));
+    assert_eq!(
+        read(&stream, ReaderOptions::group(group_name(&stream) + "-other")).await,
+        Vec::from_iter(0..20)
+    );
 }
 
 pub async fn a_peek_changes_nothing(subject: &impl Subject) {
-    let peek = ReaderOptions { peek: true, ..ReaderOptions::group("g") };
-    let Some(stream) = log(subject, peek.clone()).await else { return };
+    let Some(stream) = log(subject, peek).await else { return };
     write(&stream, 0..10).await;
-    assert_eq!(read(&stream, peek.clone()).await, Vec::from_iter(0..10));
+    assert_eq!(read(&stream, peek(&stream)).await, Vec::from_iter(0..10));
     assert!(stream.info().await.unwrap().groups.is_empty());
-    read(&stream, ReaderOptions { limit: Some(4), ..ReaderOptions::group("g") }).await;
+    read(&stream, ReaderOptions { limit: Some(4), ..group(&stream) }).await;
     for _ in 0..2 {
-        assert_eq!(read(&stream, peek.clone()).await, Vec::from_iter(4..10));
+        assert_eq!(read(&stream, peek(&stream)).await, Vec::from_iter(4..10));
     }
 }
 
 pub async fn a_rewind_replays_and_keeps_the_commit(subject: &impl Subject) {
     let filter = Filter::default().and(|record| record.value == Some(b"1"));
-    let rewind = |rewind| ReaderOptions {
+    let rewind = |stream: &Stream, rewind| ReaderOptions {
         rewind: Some(rewind),
         filter: filter.clone(),
-        ..ReaderOptions::group("g")
+        ..group(stream)
     };
-    let Some(stream) = log(subject, rewind(Rewind::FilterAll)).await else { return };
+    let Some(stream) = log(subject, |stream| rewind(stream, Rewind::FilterAll)).await else {
+        return;
+    };
     write(&stream, 0..6).await;
-    read(&stream, ReaderOptions { limit: Some(4), ..ReaderOptions::group("g") }).await;
+    read(&stream, ReaderOptions { limit: Some(4), ..group(&stream) }).await;
 
-    let reader = stream.reader(rewind(Rewind::FilterReplayed)).await.unwrap();
+    let reader = stream.reader(rewind(&stream, Rewind::FilterReplayed)).await.unwrap();
     let messages = take(&reader, 3).await;
     let seen: Vec<_> =
         messages.iter().map(|message| (number(message), message.consumed_before())).collect();
     assert_eq!(seen, [(1, true), (4, false), (5, false)]);
     reader.close().await.unwrap();
-    let peek = ReaderOptions { peek: true, ..ReaderOptions::group("g") };
-    assert_eq!(read(&stream, peek).await, [4, 5], "the commit moved");
-    assert_eq!(read(&stream, rewind(Rewind::FilterAll)).await, [1]);
+    assert_eq!(read(&stream, peek(&stream)).await, [4, 5], "the commit moved");
+    assert_eq!(read(&stream, rewind(&stream, Rewind::FilterAll)).await, [1]);
 }
 
 pub async fn info_shows_lag_and_seek_moves_it(subject: &impl Subject) {
-    let Some(stream) = log(subject, ReaderOptions::group("g")).await else { return };
+    let Some(stream) = log(subject, group).await else { return };
     let lag = async || {
         let groups = stream.info().await.unwrap().groups;
-        groups.into_iter().find(|group| group.name == "g").unwrap().lag
+        groups.into_iter().find(|group| group.name == group_name(&stream)).unwrap().lag
     };
     write(&stream, 0..10).await;
-    let reader = stream.reader(ReaderOptions::group("g")).await.unwrap();
+    let reader = stream.reader(group(&stream)).await.unwrap();
     let messages = take(&reader, 10).await;
     messages[0].ack();
     reader.flush().await.unwrap();
@@ -171,19 +180,20 @@ pub async fn info_shows_lag_and_seek_moves_it(subject: &impl Subject) {
     reader.flush().await.unwrap();
     assert_eq!(lag().await, 4);
     assert_eq!(
-        stream.seek(Some("g"), &Start::Beginning).await.unwrap_err().kind(),
+        stream.seek(Some(&group_name(&stream)), &Start::Beginning).await.unwrap_err().kind(),
         ErrorKind::Conflict
     );
     reader.close().await.unwrap();
 
-    stream.seek(Some("g"), &Start::Last(7)).await.unwrap();
+    stream.seek(Some(&group_name(&stream)), &Start::Last(7)).await.unwrap();
     assert_eq!(lag().await, 7);
-    assert_eq!(read(&stream, ReaderOptions::group("g")).await, Vec::from_iter(3..10));
+    assert_eq!(read(&stream, group(&stream)).await, Vec::from_iter(3..10));
 }
 
 pub async fn a_shared_group_works_or_is_refused(subject: &impl Subject) {
-    let shared = ReaderOptions { shared: true, ..ReaderOptions::group("g") };
-    let Some(stream) = log(subject, shared.clone()).await else { return };
+    let shared = |stream: &Stream| ReaderOptions { shared: true, ..group(stream) };
+    let Some(stream) = log(subject, shared).await else { return };
+    let shared = shared(&stream);
     if !stream.capabilities().shared_groups {
         return assert_eq!(stream.reader(shared).await.unwrap_err().kind(), ErrorKind::Unsupported);
     }
