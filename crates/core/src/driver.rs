@@ -48,6 +48,12 @@ pub trait Driver: Send + Sync + 'static {
         Err(cannot("find positions"))
     }
 
+    /// A place in every shard after which no stored message has a time before `time`, found without
+    /// reading them. The head is always such a place, and `None` says that nothing better is known.
+    async fn last_before(&self, _time: Time) -> Result<Option<Vec<Mark>>> {
+        Ok(None)
+    }
+
     /// Lists the streams that live where this one does. The address may name no stream.
     async fn list(&self) -> Result<Vec<Listing>> {
         Err(cannot("list streams"))
