@@ -9,6 +9,7 @@ mod console;
 mod cursor_file;
 mod exec;
 mod info;
+mod input;
 mod output;
 mod pipe;
 mod read;

@@ -20,7 +20,7 @@ use crate::{
     reading::{Reading, origin, set_aside, stopped_at_message},
 };
 
-/// How long output may stay blocked after a signal.
+/// How long a pipe or a terminal may stay blocked after a signal.
 const STALL_GRACE: Duration = Duration::from_secs(2);
 /// Output is gathered up to this size while more is at hand.
 const WRITE_SIZE: usize = 128 << 10;
@@ -39,6 +39,11 @@ pub async fn run(args: Read, session: &Session) -> Outcome {
     if for_csv && format != Format::Csv {
         return Err(Error::usage("a flag for CSV is given, but the output is not CSV")
             .remedy("Add --format csv")
+            .into());
+    }
+    if args.columns != Default::default() && format != Format::Parquet {
+        return Err(Error::usage("a flag for Parquet is given, but the output is not Parquet")
+            .remedy("Add --format parquet")
             .into());
     }
     let options = args.reading.options(&stream, &args.limits)?;
@@ -139,8 +144,6 @@ async fn print(
         // Nothing can be acked before the whole file is written.
         options.max_unacked = u64::MAX;
     }
-    // After a signal, all of a Parquet file is still to be written.
-    let may_stall = format != Format::Parquet || !output.is_file();
     let reading = Reading::open(&stream, options, cursor_file, session).await?;
     let (reader, endless) = (reading.reader.clone(), reading.is_endless());
     let acks_count = args.ack || cursor_file.is_some();
@@ -151,7 +154,7 @@ async fn print(
         keep_formulas: args.keep_formulas,
         may_defer: !acks_count && !endless,
         max_depth: args.limits.max_depth,
-        ..EncodeOptions::default()
+        columns: args.columns.options(),
     };
     let printer = Printer {
         reader: reader.clone(),
@@ -170,7 +173,9 @@ async fn print(
         let printed = tokio::select! {
             biased;
             printed = &mut printing => printed,
-            () = session.signals.stopped_for(STALL_GRACE), if may_stall => return Err(session.signals.interruption()),
+            () = session.signals.stopped_for(STALL_GRACE), if !output.is_file() => {
+                return Err(session.signals.interruption());
+            }
             () = output.closed(), if endless => {
                 reader.stop();
                 let complete = || reader.options().limit == Some(reader.stats().delivered);

@@ -99,7 +99,15 @@ impl<'a> Reading<'a> {
                 "{late} had passed to another reader before the ack, and will come again"
             ));
         }
-        let complete = endless || reader.options().limit == Some(stats.acked);
+        let ReaderOptions { group, start, rewind, limit, .. } = reader.options();
+        let looks_back = !matches!(start, Start::Beginning | Start::Latest);
+        if group.is_some() && rewind.is_none() && looks_back && stats.delivered + stats.skipped == 0
+        {
+            session.console.note(
+                "a start point applies only to a new group. `ackline seek` moves one that exists",
+            );
+        }
+        let complete = endless || *limit == Some(stats.acked);
         let outcome = match worked.and(kept.map_err(Failure::at_work)) {
             Ok(()) if session.signals.is_stopping() && !complete => {
                 Err(session.signals.interruption())

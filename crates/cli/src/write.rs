@@ -2,9 +2,8 @@
 
 use std::{
     collections::VecDeque,
-    fs::File,
-    io::{self, IsTerminal, Seek},
-    os::fd::AsFd,
+    convert::Infallible,
+    io::{self, IsTerminal},
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -16,142 +15,43 @@ use std::{
 use ackline::{
     Error, ErrorClass, ErrorKind, PendingBatch, Result, Writer, WriterStats, driver::Positions,
 };
-use ackline_formats::{Consumer, DecodeOptions, Decoded, Format};
+use ackline_formats::{DecodeOptions, Decoded, Format};
+use rustix::fs::FileType;
 use tokio::{sync::mpsc, time::timeout};
 
 use crate::{
     Failure, Outcome, Session,
     args::Write,
     console::{Progress, counted},
+    input::{Input, Parsed, parse},
 };
 
+/// Each batch costs the embedded log a sync, so it gets the largest that it takes.
+const EMBEDDED_BATCH: usize = 4 << 20;
+/// A few batches keep a local disk busy. More would only touch fresh memory.
+const EMBEDDED_BUFFER: usize = 16 << 20;
 /// How long to wait, after a signal, for input that was read and is still being parsed.
 const PARSE_GRACE: Duration = Duration::from_millis(100);
 /// How long to go on reading after a failure, only to count what is not written.
 const COUNT_GRACE: Duration = Duration::from_millis(500);
 
-struct Input {
-    /// `None` is standard input.
-    path: Option<PathBuf>,
-    format: Format,
-    /// Known for a regular file.
-    size: Option<u64>,
-}
-
-impl Input {
-    /// Finds a wrong name before anything is written.
-    fn check(path: &Path, format: Option<Format>) -> Result<Self> {
-        let format = format.unwrap_or_else(|| Format::of_path(path));
-        let mut input = Self { path: (path != "-").then(|| path.into()), format, size: None };
-        let metadata = match &input.path {
-            Some(path) => path.metadata(),
-            None => input.open()?.metadata(),
-        };
-        let metadata = metadata.map_err(|cause| input.unreadable(&cause))?;
-        if metadata.is_dir() {
-            return Err(input
-                .unreadable(&io::ErrorKind::IsADirectory.into())
-                .remedy("Name its files"));
-        }
-        if metadata.is_file() {
-            input.open()?;
-            input.size = Some(metadata.len());
-        }
-        Ok(input)
-    }
-
-    fn name(&self) -> &Path {
-        self.path.as_deref().unwrap_or(Path::new("standard input"))
-    }
-
-    fn open(&self) -> Result<File> {
-        match &self.path {
-            Some(path) => File::open(path),
-            None => io::stdin().as_fd().try_clone_to_owned().map(File::from),
-        }
-        .map_err(|cause| self.unreadable(&cause))
-    }
-
-    fn unreadable(&self, cause: &io::Error) -> Error {
-        let error = Error::new(ErrorKind::Io, cause.to_string());
-        error.context(format!("cannot read {}", self.name().display()))
-    }
-}
-
-/// Messages on their way from the parser, with the input that they came from.
-type Parsed = (Arc<Input>, Decoded);
-
-/// The parser's side of the channel.
-struct Parser<'a> {
-    input: &'a Arc<Input>,
-    file: &'a File,
-    sender: &'a mpsc::Sender<Result<Parsed>>,
-    session: &'a Session,
-    bytes_before: u64,
-    bytes_read: &'a AtomicU64,
-}
-
-impl Consumer for Parser<'_> {
-    fn batch(&mut self, decoded: Decoded) -> Result<()> {
-        let position = self.file.stream_position().unwrap_or(0);
-        self.bytes_read.store(self.bytes_before + position, Ordering::Relaxed);
-        self.sender.blocking_send(Ok((self.input.clone(), decoded))).map_err(|_| stopped())?;
-        self.pipe_ended()
-    }
-
-    fn note(&mut self, note: String) {
-        self.session.console.note(note);
-    }
-
-    fn pipe_ended(&mut self) -> Result<()> {
-        if self.session.signals.is_stopping() { Err(stopped()) } else { Ok(()) }
-    }
-}
-
-fn stopped() -> Error {
-    Error::new(ErrorKind::Closed, "stopped")
-}
-
-/// Starts the thread that parses. It is never joined, since it may be blocked on a silent input.
-fn parse(
-    inputs: Vec<Arc<Input>>,
-    options: DecodeOptions,
-    bytes_read: Arc<AtomicU64>,
-    session: Session,
-) -> mpsc::Receiver<Result<Parsed>> {
-    let (sender, receiver) = mpsc::channel(2);
-    std::thread::spawn(move || {
-        let mut bytes_before = 0;
-        let parse_all = std::panic::AssertUnwindSafe(|| {
-            inputs.iter().try_for_each(|input| {
-                let file = &input.open()?;
-                crate::output::widen_pipe(file);
-                let (sender, session, bytes_read) = (&sender, &session, &*bytes_read);
-                let mut parser = Parser { input, file, sender, session, bytes_before, bytes_read };
-                bytes_before += input.size.unwrap_or(0);
-                ackline_formats::decode(file, input.name(), input.format, &options, &mut parser)
-            })
-        });
-        // A closed channel means that all was read, so a panic must not end in just that.
-        let panicked = |_| Err(Error::new(ErrorKind::Other, "the parser failed"));
-        if let Err(error) = std::panic::catch_unwind(parse_all).unwrap_or_else(panicked) {
-            _ = sender.blocking_send(Err(error));
-        }
-    });
-    receiver
-}
-
 pub async fn run(args: Write, session: &Session) -> Outcome {
     let stream = args.backend.stream(&args.stream)?;
-    let options = args.sending.options(&args.limits)?;
-    let inputs = inputs(&args)?;
-    let typed = inputs.iter().any(|input| input.path.is_none()) && io::stdin().is_terminal();
+    let (mut options, mut decode_options) =
+        (args.sending.options(&args.limits)?, args.decode_options());
+    if stream.capabilities().embedded {
+        options.buffer = args.limits.buffer.unwrap_or(EMBEDDED_BUFFER);
+        decode_options.batch_bytes = EMBEDDED_BATCH;
+    }
+    decode_options.batch_bytes = decode_options.batch_bytes.min(options.buffer);
+    let inputs = inputs(&args, &decode_options)?;
+    let typed = inputs.iter().any(|input| input.is_stdin()) && io::stdin().is_terminal();
     if typed {
         session.console.note("reading what you type; Ctrl-D ends it");
     }
     let total: Option<u64> = inputs.iter().map(|input| input.size).sum();
     let bytes_read = Arc::new(AtomicU64::new(0));
-    let start_parser = || parse(inputs, args.decode_options(), bytes_read.clone(), session.clone());
+    let start_parser = || parse(inputs, decode_options, bytes_read.clone(), session.clone());
 
     let writer = match session.signals.unless_stopped(stream.writer(options)).await? {
         Ok(writer) => writer,
@@ -165,7 +65,7 @@ pub async fn run(args: Write, session: &Session) -> Outcome {
         Err(error) => return Err(error.into()),
     };
     let mut job =
-        Job { parsed: start_parser(), writer, sent: VecDeque::new(), failure: None, refused: 0 };
+        Job { parsed: start_parser(), writer, sent: VecDeque::new(), failure: None, refused: None };
     let watched = job.writer.clone();
     let bar = (!typed).then(|| {
         session.console.progress("confirmed", move || Progress {
@@ -173,18 +73,30 @@ pub async fn run(args: Write, session: &Session) -> Outcome {
             share: total.map(|total| (bytes_read.load(Ordering::Relaxed), total)),
         })
     });
-    let bad_input = job.feed(session).await.err();
-    let interrupted = session.signals.is_stopping();
-    job.close(session).await;
+    let writer = job.writer.clone();
+    let (bad_input, interrupted) = tokio::select! {
+        ended = async {
+            let ended = (job.feed(session).await.err(), session.signals.is_stopping());
+            job.close().await;
+            ended
+        } => ended,
+        never = wind_down(&writer, total.is_some(), session) => match never {},
+    };
     drop(bar);
 
-    let stats = job.writer.stats();
+    let stats = writer.stats();
+    let confirmed = counted(stats.confirmed(), "message");
     if let Some(error) = job.failure {
         let (rest, is_all) = count_rest(&mut job.parsed).await;
-        let is_all = is_all && bad_input.is_none();
-        return Err(Failure::at_work(error).with_tally(tally(stats, (rest + job.refused, is_all))));
+        let tally = tally(
+            stats,
+            (rest + job.refused.map_or(0, |(count, _)| count), is_all && bad_input.is_none()),
+        );
+        let by_signal = error.kind() == ErrorKind::Closed && session.signals.is_stopping();
+        let failure =
+            if by_signal { session.signals.interruption() } else { Failure::at_work(error) };
+        return Err(failure.with_tally(tally));
     }
-    let confirmed = counted(stats.confirmed(), "message");
     if interrupted {
         let tally = format!("{confirmed} confirmed, and the rest of the input is not written");
         return Err(session.signals.interruption().with_tally(tally));
@@ -204,15 +116,15 @@ pub async fn run(args: Write, session: &Session) -> Outcome {
     Ok(())
 }
 
-fn inputs(args: &Write) -> Result<Vec<Arc<Input>>> {
+fn inputs(args: &Write, options: &DecodeOptions) -> Result<Vec<Arc<Input>>> {
     let stdin = [PathBuf::from("-")];
     let paths = if args.files.is_empty() { &stdin[..] } else { &args.files };
-    if args.files.is_empty() && io::stdin().is_terminal() && Path::new(&args.stream).is_file() {
+    if stream_was_left_out(args) {
         return Err(Error::usage(format!("{} is a file, and the stream comes first", args.stream))
-            .remedy(format!("Run `ackline write STREAM {}`", args.stream)));
+            .remedy("Run `ackline write STREAM FILE…`. If that is the stream's name too, give its file:// address"));
     }
     let inputs: Vec<_> = (paths.iter())
-        .map(|path| Input::check(path, args.format.chosen()).map(Arc::new))
+        .map(|path| Input::check(path, args.format.chosen(), options).map(Arc::new))
         .collect::<Result<_>>()?;
     if (args.table.is_used() || args.format.delimiter.is_some())
         && !inputs.iter().any(|input| input.format == Format::Csv)
@@ -227,6 +139,18 @@ fn inputs(args: &Write) -> Result<Vec<Arc<Input>>> {
     Ok(inputs)
 }
 
+/// As in `ackline write *.csv`, which would take the first file's name and drop its content.
+fn stream_was_left_out(args: &Write) -> bool {
+    let first = Path::new(&args.stream);
+    let no_input = || {
+        let stdin = rustix::fs::fstat(io::stdin());
+        stdin.is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice)
+    };
+    first.extension().is_some()
+        && first.is_file()
+        && args.files.first().map_or_else(no_input, |file| file.extension() == first.extension())
+}
+
 struct Job {
     parsed: mpsc::Receiver<Result<Parsed>>,
     writer: Writer,
@@ -234,8 +158,8 @@ struct Job {
     sent: VecDeque<(PendingBatch, Arc<Input>, Positions)>,
     /// The first message that was not confirmed.
     failure: Option<Error>,
-    /// Messages that a stopped writer did not accept.
-    refused: u64,
+    /// How many messages a stopped writer did not accept, and why.
+    refused: Option<(u64, Error)>,
 }
 
 impl Job {
@@ -252,8 +176,8 @@ impl Job {
             let count = batch.len() as u64;
             match self.writer.submit_batch(batch).await {
                 Ok(pending) => self.sent.push_back((pending, input, lines)),
-                Err(_) => {
-                    self.refused = count;
+                Err(error) => {
+                    self.refused = Some((count, error));
                     return Ok(());
                 }
             }
@@ -266,36 +190,34 @@ impl Job {
             let receipts = pending.await;
             let failed = receipts.runs().find_map(|(rows, _, error)| Some((rows.start, error?)));
             if let (Some((row, error)), None) = (failed, &self.failure) {
-                let name = input.name().display();
-                self.failure = Some(error.clone().context(match lines.offset(row) {
-                    0 => name.to_string(),
-                    row if input.format == Format::Parquet => format!("{name} row {row}"),
-                    line => format!("{name} line {line}"),
-                }));
+                self.failure = Some(error.clone().context(input.place(lines.offset(row))));
             }
         }
     }
 
-    async fn close(&mut self, session: &Session) {
-        let explain = async {
-            session.signals.stopped_for(Duration::from_millis(500)).await;
-            let stats = self.writer.stats();
-            session.console.error(format!(
-                "{} confirmed; waiting for {} more. A second signal gives them up",
-                counted(stats.confirmed(), "message"),
-                stats.unconfirmed(),
-            ));
-            std::future::pending().await
-        };
-        let closed = tokio::select! {
-            closed = self.writer.close() => closed,
-            never = explain => never,
-        };
+    async fn close(&mut self) {
+        let closed = self.writer.close().await;
         self.take_results().await;
-        let refused =
-            || Error::new(ErrorKind::Closed, "the writer stopped early").on(self.writer.name());
-        self.failure = self.failure.take().or(closed.err()).or((self.refused > 0).then(refused));
+        let refused = self.refused.as_ref().map(|(_, error)| error.clone());
+        self.failure = self.failure.take().or(closed.err()).or(refused);
     }
+}
+
+/// Waits for a signal. What came from files can be read again, so it is then given up at once. What
+/// came from a pipe exists nowhere else, and is sent.
+async fn wind_down(writer: &Writer, from_files: bool, session: &Session) -> Infallible {
+    session.signals.stopped().await;
+    if from_files {
+        writer.stop();
+    }
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    let stats = writer.stats();
+    session.console.error(format!(
+        "{} confirmed, and {} more on the way. A second signal gives those up",
+        counted(stats.confirmed(), "message"),
+        stats.unconfirmed() - stats.failed,
+    ));
+    std::future::pending().await
 }
 
 /// How many more messages the input holds, and whether that is all of it.

@@ -7,8 +7,6 @@ use encoding_rs::{Encoding, UTF_8};
 
 use crate::{Consumer, DecodeOptions, Decoded, bad_data, feed::Feed, fields::Fields};
 
-const BATCH_MEMORY: usize = 1 << 20;
-
 pub(crate) struct Collector<'a> {
     pub name: &'a Path,
     /// The input is a regular file: a read never waits, and it can be read twice.
@@ -21,7 +19,7 @@ pub(crate) struct Collector<'a> {
     pub line: u64,
     /// What the input has for lines.
     pub unit: &'static str,
-    consumer: &'a mut dyn Consumer,
+    pub consumer: &'a mut dyn Consumer,
     builder: BatchBuilder,
     lines: Positions,
     /// The rows and bytes of the last batch, which the next is likely to match.
@@ -84,25 +82,22 @@ impl<'a> Collector<'a> {
 
     /// Reads more. What has been parsed never waits behind a slow input.
     pub fn fill(&mut self, feed: &mut Feed<'_>) -> Result<bool> {
-        if !self.regular {
+        self.consumer.may_go_on()?;
+        if !self.regular && !self.consumer.has_input() {
             self.flush()?;
         }
         let filled = feed.fill()?;
-        if filled && feed.is_ended() {
-            self.ended()?;
+        if feed.is_ended() {
+            self.consumer.may_go_on()?;
         }
         Ok(filled)
-    }
-
-    pub fn ended(&mut self) -> Result<()> {
-        if self.regular { Ok(()) } else { self.consumer.pipe_ended() }
     }
 
     #[inline]
     pub fn push(&mut self, record: RecordRef<'_>) -> Result<()> {
         let RecordRef { value, key, headers, time } = record;
         let size = value.map_or(0, <[u8]>::len);
-        if self.builder.memory() + size + Batch::ROW_OVERHEAD > BATCH_MEMORY {
+        if self.builder.memory() + size + Batch::ROW_OVERHEAD > self.options.batch_bytes {
             self.flush()?;
         }
         // A byte that means nothing in the encoding has become this character.
@@ -140,7 +135,8 @@ impl<'a> Collector<'a> {
             return Ok(());
         }
         let batch = self.builder.finish();
-        self.last_shape = (batch.len(), batch.parts().values.data().len().min(BATCH_MEMORY));
+        self.last_shape =
+            (batch.len(), batch.parts().values.data().len().min(self.options.batch_bytes));
         self.consumer.batch(Decoded { batch, lines: mem::take(&mut self.lines) })
     }
 }

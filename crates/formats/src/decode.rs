@@ -32,6 +32,8 @@ pub struct DecodeOptions {
     pub max_message_bytes: usize,
     /// The deepest nesting of JSON that has to be parsed.
     pub max_depth: usize,
+    /// The memory at which a batch is full.
+    pub batch_bytes: usize,
     /// What only CSV needs.
     pub csv: CsvOptions,
 }
@@ -49,6 +51,7 @@ impl Default for DecodeOptions {
             encoding: None,
             max_message_bytes: 64 << 20,
             max_depth: 128,
+            batch_bytes: 1 << 20,
             csv: CsvOptions::default(),
         }
     }
@@ -89,10 +92,15 @@ pub trait Consumer {
     /// Takes a remark for the user on a choice that was made, such as a title that was passed over.
     fn note(&mut self, note: String);
 
-    /// Called at the end of a pipe, before a last line with no line end is taken as whole. An error
-    /// leaves it out, which is right if the program that wrote it was interrupted.
-    fn pipe_ended(&mut self) -> Result<()> {
+    /// Asked before each read, and at the input's end. An error ends the decoding and leaves out a
+    /// last line with no line end, since whoever wrote it may have been interrupted.
+    fn may_go_on(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    /// Whether a read of a pipe is sure not to wait, so that a batch may grow further.
+    fn has_input(&mut self) -> bool {
+        false
     }
 }
 
@@ -128,6 +136,6 @@ fn read_whole(file: &File, out: &mut Collector<'_>) -> Result<()> {
     (file.take(out.options.max_message_bytes as u64 + 1).read_to_end(&mut value))
         .map_err(|cause| Error::io("read it", &cause))?;
     out.check_size("the message", value.len())?;
-    out.ended()?;
+    out.consumer.may_go_on()?;
     out.push(RecordRef::new(&value))
 }

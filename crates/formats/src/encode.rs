@@ -128,7 +128,7 @@ impl Encoder {
     /// Writes whatever was deferred. Gives remarks for the user on what became of some fields.
     pub fn finish(self, out: &mut (dyn Write + Send)) -> io::Result<Vec<String>> {
         match self.kind {
-            Kind::Csv(printer) => printer.finish(out).map(|()| Vec::new()),
+            Kind::Csv(printer) => printer.finish(out).map(Vec::from_iter),
             Kind::Parquet(printer) => printer.finish(out),
             _ => Ok(Vec::new()),
         }

@@ -60,9 +60,9 @@ pub struct Limits {
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = message_size)]
     pub max_message: usize,
 
-    /// The most that is buffered for writing, or prefetched for reading
-    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = size)]
-    pub buffer: usize,
+    /// The most that is buffered for writing, or prefetched for reading [default: 64MiB at most]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub buffer: Option<usize>,
 
     /// The deepest nesting of JSON that has to be parsed
     #[arg(long, value_name = "LEVELS", default_value_t = 128)]

@@ -6,6 +6,7 @@ use ackline::{
     Error, Filter, Mark, Position, ReaderOptions, Result, Rewind, Shard, Start, Stream, Time,
     Unmatched, parse_duration,
 };
+use ackline_formats::TableOptions;
 use clap::{ArgGroup, Args, ValueEnum, builder::RangedU64ValueParser, value_parser};
 
 use super::{Backend, FormatChoice, Limits};
@@ -45,7 +46,7 @@ pub struct Read {
     #[command(flatten)]
     pub format: FormatChoice,
 
-    /// CSV: the columns to print [default: every field]
+    /// CSV and Parquet: the columns to print [default: every field]
     #[arg(long, value_name = "A,B,…", value_delimiter = ',', help_heading = "Format")]
     pub fields: Vec<String>,
 
@@ -58,10 +59,51 @@ pub struct Read {
     pub keep_formulas: bool,
 
     #[command(flatten)]
+    pub columns: ExtraColumns,
+
+    #[command(flatten)]
     pub backend: Backend,
 
     #[command(flatten)]
     pub limits: Limits,
+}
+
+#[derive(Args, Clone, Default, PartialEq)]
+#[command(next_help_heading = "Format")]
+pub struct ExtraColumns {
+    /// Parquet: add a column of this name for the key
+    #[arg(long, value_name = "NAME")]
+    key_column: Option<String>,
+
+    /// Parquet: add a column of this name for the time
+    #[arg(long, value_name = "NAME")]
+    time_column: Option<String>,
+
+    /// Parquet: add a column of this name for the headers
+    #[arg(long, value_name = "NAME")]
+    headers_column: Option<String>,
+
+    /// Parquet: keep values that are not JSON objects in a column of this name
+    #[arg(long, value_name = "NAME")]
+    data_column: Option<String>,
+
+    /// Parquet: the most columns, nested ones included [default: 4096]
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    max_columns: Option<usize>,
+}
+
+impl ExtraColumns {
+    pub fn options(self) -> TableOptions {
+        let defaults = TableOptions::default();
+        TableOptions {
+            key: self.key_column,
+            time: self.time_column,
+            headers: self.headers_column,
+            data: self.data_column,
+            max_columns: self.max_columns.unwrap_or(defaults.max_columns),
+            ..defaults
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -259,7 +301,7 @@ impl Reading {
                 Skipped::Ack => Unmatched::Ack,
                 Skipped::Release => Unmatched::Release,
             }),
-            prefetch: limits.buffer,
+            prefetch: limits.buffer.unwrap_or(ReaderOptions::default().prefetch),
             max_hold: self.max_hold,
             max_unacked: self.max_unacked,
             ..ReaderOptions::default()

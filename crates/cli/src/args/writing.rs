@@ -187,7 +187,7 @@ impl Sending {
             producer: self.producer.clone(),
             batch_size: self.batch_size,
             timeout: self.timeout,
-            buffer: limits.buffer,
+            buffer: limits.buffer.unwrap_or(WriterOptions::default().buffer),
             max_message: limits.max_message,
             on_failure: OnFailure::Stop,
             ..WriterOptions::default()

@@ -55,7 +55,23 @@ fn a_wrong_file_name_is_found_before_anything_is_written() {
     shell.put("a", "1\n");
     shell.run("ackline write s a missing").expect(1, &["cannot read missing"]);
     shell.run("ackline write s a .").expect(1, &["directory"]);
-    shell.run("ackline read s").expect(1, &["s: "]);
+    shell.put("a.txt", "1\n");
+    shell.put("b.txt", "2\n");
+    for arguments in ["*.txt", "a.txt < /dev/null"] {
+        shell.run(&format!("ackline write {arguments}")).expect(2, &["the stream comes first"]);
+    }
+    assert_eq!(shell.ok("ackline ls"), "");
+}
+
+#[test]
+fn a_file_that_is_not_lines_is_split_only_on_request() {
+    let shell = Shell::new();
+    shell.put("array.json", "[\n{\"a\":1}\n]\n");
+    shell.ok("seq 3 | gzip > numbers.gz");
+    shell.run("ackline write s array.json").expect(1, &["array.json", "jq"]);
+    shell.run("ackline write s numbers.gz").expect(1, &["numbers.gz", "not text"]);
+    shell.ok("ackline write s array.json --format lines");
+    assert_eq!(shell.count("s"), 3);
 }
 
 #[test]
@@ -78,6 +94,7 @@ fn bad_usage_exits_with_2_and_says_what_is_wrong() {
         ("read s --last 1 --from latest", "cannot be used with"),
         ("read s --key-regex '('", "regular expression"),
         ("read s --fields a", "--format csv"),
+        ("read s --key-column k", "--format parquet"),
         ("read s -j 2", "--exec"),
         ("seek s --from latest", "-g"),
         ("frobnicate", "frobnicate"),

@@ -69,6 +69,7 @@ fn a_start_point_applies_only_to_a_new_group() {
     assert_eq!(shell.ok("ackline read s -g g --ack --from latest"), "");
     shell.ok("seq 6 8 | ackline write s");
     assert_eq!(numbers(&shell.ok("ackline read s -g g --ack --last 1")), [6, 7, 8]);
+    assert_eq!(shell.run("ackline read s -g g --last 1").expect(0, &["seek"]).out, "");
 }
 
 #[test]
@@ -152,6 +153,7 @@ fn csv_output_never_drops_a_late_field() {
     shell.ok(r#"printf '%s\n' '{"a":2}' '{"a":3,"b":"=x"}' | ackline write s"#);
     assert_eq!(reader.wait().expect(1, &["offset 2", "`b`", "--fields"]).out, "a\n1\n2\n");
     assert_eq!(shell.ok("ackline read s -g g --format csv --fields b --no-header"), "'=x\n");
+    shell.run("ackline read s --format csv --fields a,c").expect(0, &["had the field `c`"]);
     assert_eq!(shell.ok("ackline read s --format csv"), "a,b\n1,\n2,\n3,'=x\n");
 }
 

@@ -42,6 +42,16 @@ fn an_interrupted_write_of_a_busy_input_tells_exactly_how_far_it_came() {
 }
 
 #[test]
+fn an_interrupted_write_of_a_file_does_not_wait_for_its_buffer() {
+    let shell = Shell::new();
+    shell.ok("seq 1000000 > in");
+    let writer = shell.start("exec ackline write s in --batch off");
+    eventually("something is stored", || shell.count("s") > 0);
+    let confirmed = writer.stop(Signal::TERM).expect(143, &["interrupted"]).confirmed();
+    assert!(numbers(&shell.ok("ackline read s")) == up_to(confirmed));
+}
+
+#[test]
 fn a_signal_is_the_normal_end_of_a_follower_and_keeps_its_acks() {
     let shell = Shell::with_numbers(3);
     let reader = shell.start("exec ackline read s -g g --ack --follow");

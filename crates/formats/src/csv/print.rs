@@ -12,7 +12,7 @@ use std::{
 use ackline_core::{Error, RecordRef, Result};
 use tempfile::SpooledTempFile;
 
-use crate::{EncodeOptions, bad_data, excerpt, json};
+use crate::{EncodeOptions, bad_data, excerpt, json, listed};
 
 /// A longer spool moves to a temporary file.
 const SPOOL_MEMORY: usize = 16 << 20;
@@ -24,6 +24,8 @@ pub(crate) struct Printer {
     /// The rows that wait for the header. `None` once that is printed.
     spool: Option<BufWriter<SpooledTempFile>>,
     spooled: u64,
+    /// For each column, whether a message has had its field. Empty until the first message.
+    seen: Vec<bool>,
     cells: Vec<Option<Range<usize>>>,
     row: Vec<u8>,
     text: Vec<u8>,
@@ -38,8 +40,8 @@ impl Printer {
             *columns.entry(name.clone()).or_insert(index) == index
         });
         let spool = Some(BufWriter::with_capacity(1 << 16, SpooledTempFile::new(SPOOL_MEMORY)));
-        let (cells, row, text) = Default::default();
-        Self { options, names, columns, spool, spooled: 0, cells, row, text }
+        let (seen, cells, row, text) = Default::default();
+        Self { options, names, columns, spool, spooled: 0, seen, cells, row, text }
     }
 
     pub fn print<'a>(
@@ -58,10 +60,14 @@ impl Printer {
         result
     }
 
-    pub fn finish(mut self, out: &mut dyn Write) -> io::Result<()> {
+    /// Gives a note if a column that was asked for stayed empty, since it may be misspelt.
+    pub fn finish(mut self, out: &mut dyn Write) -> io::Result<Option<String>> {
         let mut out = BufWriter::with_capacity(1 << 18, out);
         self.release(&mut out)?;
-        out.flush()
+        out.flush()?;
+        let unseen = self.names.iter().zip(&self.seen).filter(|(_, seen)| !**seen);
+        let unseen: Vec<_> = unseen.map(|(name, _)| name).collect();
+        Ok((!unseen.is_empty()).then(|| format!("no message had the field {}", listed(unseen))))
     }
 
     fn make_row(&mut self, value: Option<&[u8]>) -> Result<()> {
@@ -89,7 +95,9 @@ impl Printer {
             return Err(error);
         }
         self.row.clear();
+        self.seen.resize(self.cells.len(), false);
         for (index, cell) in self.cells.iter().enumerate() {
+            self.seen[index] |= cell.is_some();
             if index > 0 {
                 self.row.push(self.options.delimiter);
             }
