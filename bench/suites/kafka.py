@@ -1,5 +1,6 @@
 """Writing to and reading from a real Kafka broker, beside kcat and mq-bridge."""
 
+import functools
 import itertools
 import json
 import os
@@ -29,8 +30,13 @@ class Broker:
         self.hosts = bench.env["ACKLINE_TEST_KAFKA"]
         self.count = bench.scaled(2_000_000)
         self.names = (f"bench-{number}" for number in itertools.count())
-        self.full = self.create()
-        bench.run(self.ackline_write(self.full))
+
+    @functools.cached_property
+    def full(self) -> str:
+        """A topic that holds `count` messages."""
+        topic = self.create()
+        self.bench.run(self.ackline_write(topic))
+        return topic
 
     def address(self, topic: str) -> str:
         return f"kafka://{self.hosts}/{topic}"
