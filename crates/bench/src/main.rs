@@ -126,7 +126,8 @@ async fn seek(address: &str, times: &[&str]) -> Result<usize> {
     let mut count = 0;
     for time in times {
         let time: Time = time.parse()?;
-        let options = ReaderOptions { start: Start::Since(time), limit: Some(1), ..Default::default() };
+        let options =
+            ReaderOptions { start: Start::Since(time), limit: Some(1), ..Default::default() };
         let reader = Stream::new(address)?.reader(options).await?;
         count += usize::from(reader.next().await?.is_some_and(|first| first.time() == Some(time)));
         reader.close().await?;
