@@ -5,14 +5,13 @@
 use std::{error::Error, fs, io::Write, time::Instant};
 
 use ackline::{Bytes, ReaderOptions, Record, Start, Status, Stream, Time, WriterOptions};
-use rustix::time::{ClockId, clock_gettime};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const USAGE: &str = "usage: ackline-bench append|append-each|write TARGET INPUT
-       ackline-bench send STREAM INPUT CALLERS
-       ackline-bench read|read-each|read-shared STREAM GROUP
-       ackline-bench seek STREAM TIME…";
+const USAGE: &str = "usage: embedded_bench append|append-each|write TARGET INPUT
+       embedded_bench send STREAM INPUT CALLERS
+       embedded_bench read|read-each|read-shared STREAM GROUP
+       embedded_bench seek STREAM TIME…";
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -41,11 +40,16 @@ async fn main() -> Result<()> {
     }
 }
 
+/// The CPU-seconds that all threads of this process have used.
+#[allow(unsafe_code)]
+fn cpu() -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call writes one `timespec`, to a place that holds one.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
 async fn measure(case: impl Future<Output = Result<usize>>) -> Result<()> {
-    let cpu = || {
-        let time = clock_gettime(ClockId::ProcessCPUTime);
-        time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
-    };
     let (began, cpu_before) = (Instant::now(), cpu());
     let messages = case.await?;
     let (wall, cpu) = (began.elapsed().as_secs_f64(), cpu() - cpu_before);
