@@ -67,11 +67,26 @@ class Cases:
         return usage.moved(self.stored(stream))
 
     def command_read(self, stream: str) -> Sample:
-        """Into a pipe, since in a file the cost of the output would hide that of the log."""
+        """With no output, like the peer. What counts is what the group has acked."""
+        group = next(self.groups)
+        command: list[str | Path] = [self.bench.ackline, "read", stream, "-g", group, "--ack"]
+        usage = self.bench.run(command, stdout=Path(os.devnull))
+        info = json.loads(self.bench.run([self.bench.ackline, "info", stream, "--json"]).output)
+        (acked,) = (g["shards"][0]["committed"] for g in info["groups"] if g["name"] == group)
+        return usage.moved(acked)
+
+    def command_read_into_pipe(self, stream: str) -> Sample:
         fifo = self.bench.folder / "pipe"
         fifo.unlink(missing_ok=True)
         os.mkfifo(fifo)
-        command = [self.bench.ackline, "read", stream, "-g", next(self.groups), "--ack"]
+        command: list[str | Path] = [
+            self.bench.ackline,
+            "read",
+            stream,
+            "-g",
+            next(self.groups),
+            "--ack",
+        ]
         with ThreadPoolExecutor(1) as other_end:
             lines = other_end.submit(count_lines, fifo)
             return self.bench.run(command, stdout=fifo).moved(lines.result())
@@ -104,6 +119,7 @@ def reading(bench: Bench, cases: Cases, title: str) -> None:
         "library, by message": lambda: cases.library("read-each", "s", next(cases.groups)),
         "library, shared group": lambda: cases.library("read-shared", "s", next(cases.groups)),
         "command": lambda: cases.command_read("s"),
+        "command, into a pipe": lambda: cases.command_read_into_pipe("s"),
     }
     samples = bench.compare(title, {name: (count, way) for name, way in ways.items()})
     sqlite = samples.pop("sqlite3")
@@ -116,7 +132,10 @@ def sending(bench: Bench, cases: Cases, title: str) -> None:
     few, many = bench.scaled(3_000), 64 * bench.scaled(1_000)
     lone, crowd = bench.messages(few), bench.messages(many)
     ways: dict[str, tuple[int, Callable[[], Sample]]] = {
-        "append, fdatasync each": (few, lambda: cases.library("append-each", cases.streams / "f", lone)),
+        "append, fdatasync each": (
+            few,
+            lambda: cases.library("append-each", cases.streams / "f", lone),
+        ),
         "send, 1 caller": (few, lambda: cases.library_write("send", lone, 1)),
         "send, 64 callers": (many, lambda: cases.library_write("send", crowd, 64)),
     }
@@ -136,7 +155,7 @@ def size(bench: Bench, cases: Cases, title: str) -> None:
     source = bench.messages(large)
     written = cases.command_write("large", source, *timed)
     source.unlink()
-    read = cases.command_read("large")
+    read = cases.command_read_into_pipe("large")
     if (written.messages, read.messages) != (large, large):
         raise RuntimeError(f"wrote {written.messages} and read {read.messages} of {large} messages")
     bench.figure(f"peak MiB, command writing {large:,}", [written.peak_mib], at_most=100)

@@ -16,12 +16,21 @@ use crate::{
     stream::{APPEND_LOCK, Stream},
 };
 
+/// A sync that need not record a new length for the file takes about a third less time. So a writer
+/// that keeps making small appends lengthens the file by this much in advance, which takes no space.
+const RESERVE: u64 = 64 << 10;
+const SMALL_APPENDS_BEFORE_RESERVING: u64 = 3;
+
 /// One writer's way to the end of a stream.
 pub(crate) struct Appender {
     stream: Arc<Stream>,
     lock: Lock,
     /// The segment last written to.
     open: Option<(u64, Arc<File>)>,
+    /// How many small appends it has made in a row.
+    small_appends: u64,
+    /// About how many bytes the stream has taken, as of the last turn.
+    pub stored: u64,
 }
 
 /// The append lock, with a head that matches the newest segment.
@@ -35,7 +44,13 @@ pub(crate) struct Turn<'a> {
 impl Appender {
     pub fn new(stream: Arc<Stream>) -> Result<Self> {
         stream.check_writable()?;
-        Ok(Self { lock: stream.lock(APPEND_LOCK)?, stream, open: None })
+        Ok(Self {
+            lock: stream.lock(APPEND_LOCK)?,
+            stream,
+            open: None,
+            small_appends: 0,
+            stored: 0,
+        })
     }
 
     /// Waits for the lock. With [`Durability::Sync`], all that is stored is synced on return.
@@ -46,13 +61,21 @@ impl Appender {
             && (head.synced == head.end || durability == Durability::Os)
             && let Some((segment, file)) = self.open.clone()
             && segment == head.end.segment
-            && file.len()? == head.end.byte
+            && file.len()? == head.length
+            // A writer that died may have left a frame in the reserve.
+            && (head.length == head.end.byte || file.read(head.end.byte, 1)? == [0])
         {
-            return Ok(Turn { appender: self, held, file, head });
+            return Ok(self.begin(held, file, head));
         }
         let head = recover(&self.stream, &held)?;
         let file = self.open_at(head.end)?;
-        Ok(Turn { appender: self, held, file, head })
+        Ok(self.begin(held, file, head))
+    }
+
+    fn begin(&mut self, held: Held, file: Arc<File>, head: Head) -> Turn<'_> {
+        let filled = if head.end.segment > 0 { self.stream.config.segment_bytes } else { 0 };
+        self.stored = filled + head.end.byte;
+        Turn { appender: self, held, file, head }
     }
 
     fn open_at(&mut self, end: Point) -> Result<Arc<File>> {
@@ -69,6 +92,27 @@ impl Appender {
 }
 
 impl Turn<'_> {
+    /// Ends the file with its last frame.
+    pub fn drop_reserve(&mut self) -> Result<()> {
+        if self.head.length > self.head.end.byte {
+            self.head.length = self.head.end.byte;
+            self.file.set_len(self.head.length)?;
+            self.appender.stream.publish(&mut self.head, &self.held)?;
+        }
+        Ok(())
+    }
+
+    /// Makes room in advance for frames that end at `end`, if that is likely to pay.
+    fn reserve(&mut self, end: u64, durability: Durability) {
+        let small = durability == Durability::Sync && end - self.head.end.byte < RESERVE / 4;
+        self.appender.small_appends = if small { self.appender.small_appends + 1 } else { 0 };
+        if end > self.head.length {
+            let due = self.appender.small_appends > SMALL_APPENDS_BEFORE_RESERVING;
+            let reserved = due && self.file.set_len(end + RESERVE).is_ok();
+            self.head.length = if reserved { end + RESERVE } else { end };
+        }
+    }
+
     /// Ends the newest segment, unless it is empty, and starts another.
     pub fn roll(&mut self) -> Result<()> {
         let stream = self.appender.stream.clone();
@@ -76,6 +120,7 @@ impl Turn<'_> {
         if self.head.end.byte == 0 {
             return Ok(());
         }
+        self.drop_reserve()?;
         // Should we die after making the file, this keeps others from adding to the old one.
         self.head.state = State::Unsettled;
         stream.publish(&mut self.head, &self.held)?;
@@ -88,7 +133,7 @@ impl Turn<'_> {
 
     /// Stores the frames, all or none, and gives the place of the first message.
     pub fn append(mut self, drafts: &[Draft], durability: Durability) -> Result<Place> {
-        let (stream, start) = (&self.appender.stream, self.head.end);
+        let start = self.head.end;
         // Rising strictly, so that an offset that is used again gets another time.
         let append = Time::now().nanos().max(start.append + 1);
         let (mut end, mut headers, mut entries) = (start, Vec::new(), Vec::new());
@@ -110,6 +155,8 @@ impl Turn<'_> {
             parts.extend(draft.body().into_iter().filter(|part| !part.is_empty()));
         }
 
+        self.reserve(end.byte, durability);
+        let stream = &self.appender.stream;
         let sync = || if durability == Durability::Sync { self.file.sync() } else { Ok(()) };
         if let Err(error) = self.file.write(start.byte, &parts).and_then(|()| sync()) {
             // After a failed sync the system may call the bytes clean, so a second proves nothing.

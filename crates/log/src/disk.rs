@@ -96,6 +96,18 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Whether `path` still leads to the file that `opened` describes.
 pub(crate) fn leads_to(path: &Path, opened: &fs::Metadata) -> Result<bool> {
+    // Once a file's times have been asked for, Linux dirties its inode on the next write. For the
+    // head, that would add a disk write to every sync.
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+        if let Ok(now) = statx(CWD, path, AtFlags::empty(), StatxFlags::INO)
+            && (makedev(now.stx_dev_major, now.stx_dev_minor), now.stx_ino)
+                == (opened.dev(), opened.ino())
+        {
+            return Ok(true);
+        }
+    }
     let now = if_present(fs::metadata(path)).map_err(failed("look at", path))?;
     Ok(now.is_some_and(|now| (now.dev(), now.ino()) == (opened.dev(), opened.ino())))
 }

@@ -219,6 +219,25 @@ fn list(config: &Config) -> Result<Vec<Listing>> {
     Ok(listings)
 }
 
+const MILLISECONDS: [(u64, &str); 5] =
+    [(1, "ms"), (1000, "s"), (60_000, "m"), (3_600_000, "h"), (86_400_000, "d")];
+const BYTES: [(u64, &str); 7] = [
+    (1, "B"),
+    (1000, "KB"),
+    (1 << 10, "KiB"),
+    (1_000_000, "MB"),
+    (1 << 20, "MiB"),
+    (1_000_000_000, "GB"),
+    (1 << 30, "GiB"),
+];
+
+/// An amount as a user would have typed it: in the largest unit that gives a whole number.
+fn in_units(amount: u64, units: &[(u64, &str)]) -> String {
+    let whole = units.iter().rfind(|(size, _)| amount >= *size && amount.is_multiple_of(*size));
+    let (size, name) = whole.unwrap_or(&units[0]);
+    format!("{}{name}", amount / size)
+}
+
 fn info(stream: &Stream) -> Result<StreamInfo> {
     let (floor, head) = (stream.floor()?, stream.head()?);
     let mut groups = Vec::new();
@@ -233,8 +252,8 @@ fn info(stream: &Stream) -> Result<StreamInfo> {
     tell("segments", segment::list(stream.dir())?.len().to_string());
     let retention = stream.meta.retention;
     let limits = [
-        retention.max_age.map(|age| format!("{}s", age.as_secs_f64())),
-        retention.max_bytes.map(|bytes| format!("{bytes} bytes")),
+        retention.max_age.map(|age| in_units(age.as_millis() as u64, &MILLISECONDS)),
+        retention.max_bytes.map(|bytes| in_units(bytes, &BYTES)),
     ];
     let limits = limits.into_iter().flatten().reduce(|age, bytes| format!("{age} or {bytes}"));
     tell("retention", limits.unwrap_or_else(|| "everything".to_owned()));

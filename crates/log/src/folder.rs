@@ -205,8 +205,7 @@ pub(crate) fn delete(config: &Config) -> Result<()> {
     }
     let _trim = Lock::open(dir.path.join(TRIM_LOCK))?.hold(config.lock_timeout)?;
     let _append = hold_folder(config)?;
-    let (end, synced) = (Point::ORIGIN, Point::ORIGIN);
-    let head = Head { version: 0, state: State::Deleted, end, synced };
+    let head = Head { state: State::Deleted, ..Head::at(Point::ORIGIN) };
     Slots(dir.create(HEAD)?).store(head.to_words())?;
     dir.sync()?;
     clear(dir)?;

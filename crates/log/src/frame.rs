@@ -3,7 +3,7 @@
 //! The header's checksum also covers the frame's place in its file. So a frame that is stored
 //! inside a message is not mistaken for a real one by the search that follows damage.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use ackline_core::{Batch, BatchParts, Bytes, Column};
 use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
@@ -18,8 +18,9 @@ pub(crate) const AFTER_SYNC: u8 = 1 << 4;
 /// The frame stands in for messages that were lost to damage. Its body means nothing.
 const GAP: u8 = 1 << 5;
 
-/// The size at which a batch is split. Damage costs a whole frame, and so does a reader's memory.
-const FRAME_BYTES: usize = 1 << 20;
+/// Large frames are cheaper to read. But damage costs a whole frame, and a trim frees only whole
+/// ones, so a frame is about a sixteenth of a small stream.
+const FRAME_BYTES: RangeInclusive<usize> = 16 << 10..=1 << 20;
 
 /// Who wrote a frame, if its writer has a producer id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -165,11 +166,14 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    /// Splits a batch into frames of about equal size. The messages' bytes are not copied.
-    pub fn split(batch: &Batch, stamp: Stamp) -> Vec<Self> {
+    /// Splits a batch into frames of about equal size, for a stream that has taken `stored` bytes.
+    /// The messages' bytes are not copied.
+    pub fn split(batch: &Batch, stamp: Stamp, stored: u64) -> Vec<Self> {
         let size = |rows: Range<usize>| rows.len() * Batch::ROW_OVERHEAD + batch.size_of(rows);
         let total = size(0..batch.len());
-        let share = total / ((total + FRAME_BYTES / 2) / FRAME_BYTES).max(1);
+        let aim =
+            ((stored / 16) as usize + total / 16).clamp(*FRAME_BYTES.start(), *FRAME_BYTES.end());
+        let share = total / ((total + aim / 2) / aim).max(1);
         let mut drafts = Vec::new();
         let mut from = 0;
         while from < batch.len() {

@@ -71,24 +71,34 @@ pub(crate) struct Head {
     /// All before this is on the disk. Only `durability=os` leaves it short of `end`, and never in
     /// another segment.
     pub synced: Point,
+    /// The length of the newest segment's file. What lies past `end` is a reserve of zeros.
+    pub length: u64,
 }
 
 impl Head {
-    pub fn to_words(self) -> [u64; 12] {
-        let mut words = [self.version, self.state as u64, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    pub const WORDS: usize = 13;
+
+    /// The head of a stream that is synced up to `end`, and has nothing after it.
+    pub fn at(end: Point) -> Self {
+        Self { version: 0, state: State::Open, end, synced: end, length: end.byte }
+    }
+
+    pub fn to_words(self) -> [u64; Self::WORDS] {
+        let mut words = [0; Self::WORDS];
+        (words[0], words[1], words[12]) = (self.version, self.state as u64, self.length);
         words[2..7].copy_from_slice(&self.end.to_words());
-        words[7..].copy_from_slice(&self.synced.to_words());
+        words[7..12].copy_from_slice(&self.synced.to_words());
         words
     }
 
-    pub fn from_words(words: [u64; 12]) -> Self {
+    pub fn from_words(words: [u64; Self::WORDS]) -> Self {
         let point = |at: usize| Point::from_words(std::array::from_fn(|index| words[at + index]));
         let state = match words[1] {
             0 => State::Open,
             2 => State::Deleted,
             _ => State::Unsettled,
         };
-        Self { version: words[0], state, end: point(2), synced: point(7) }
+        Self { version: words[0], state, end: point(2), synced: point(7), length: words[12] }
     }
 }
 

@@ -20,10 +20,14 @@ const TAILS_KEPT: usize = 16;
 
 /// Whether the head names the end of the newest segment, and all of it is synced.
 pub(crate) fn is_settled(dir: &Dir, head: &Head) -> Result<bool> {
-    let Head { state, end, synced, .. } = *head;
-    Ok(state == State::Open
-        && synced == end
-        && dir.len_of(&segment::name(end.segment))? == Some(end.byte)
+    let Head { state, end, synced, length, .. } = *head;
+    if state != State::Open || synced != end {
+        return Ok(false);
+    }
+    let mut segment = Segment::open(dir, end.segment)?;
+    Ok(segment.exists()
+        && segment.limit == length
+        && segment.is_blank_from(end.byte)?
         && (end.byte == 0 || dir.len_of(&segment::name(end.offset))?.is_none()))
 }
 
@@ -75,12 +79,7 @@ pub(crate) fn survey(stream: &Stream) -> Result<Survey> {
         end = next;
     }
     let version = known.map_or(0, |head| head.version);
-    Ok(Survey {
-        head: Head { version, state: State::Open, end, synced: end },
-        from,
-        entries,
-        segment,
-    })
+    Ok(Survey { head: Head { version, ..Head::at(end) }, from, entries, segment })
 }
 
 /// Keeps every whole frame, sets the rest aside, syncs, and publishes the head.
@@ -99,7 +98,10 @@ pub(crate) fn recover(stream: &Stream, append: &Held) -> Result<Head> {
     if segment.exists() || end.byte == 0 {
         let file = dir.create(&segment::name(end.segment))?;
         if segment.limit > end.byte {
-            set_tail_aside(dir, &mut segment, end);
+            let reserved = known.is_some_and(|known| known.length > known.end.byte);
+            if !(reserved && segment.is_blank_from(end.byte)?) {
+                set_tail_aside(dir, &mut segment, end);
+            }
             file.set_len(end.byte)?;
         }
         file.sync()?;

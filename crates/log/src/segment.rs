@@ -107,6 +107,16 @@ impl Segment {
         Ok(self.window.slice(from as usize..self.window.len().min(to as usize)))
     }
 
+    /// Whether it holds nothing but zeros from this byte on.
+    pub fn is_blank_from(&mut self, byte: u64) -> Result<bool> {
+        for start in (byte..self.limit).step_by(WINDOW as usize) {
+            if self.bytes(start..start + WINDOW, 0)?.iter().fold(0, |all, byte| all | byte) != 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// The header of the frame that should start at `at`.
     pub fn header(&mut self, at: Point) -> Result<Result<Header, Flaw>> {
         // Frames tend to be like their neighbours, and reading ahead is wasted on large ones.

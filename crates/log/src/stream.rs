@@ -26,7 +26,7 @@ const PATIENCE: Duration = Duration::from_millis(100);
 pub(crate) struct Stream {
     pub config: Config,
     pub meta: Meta,
-    head: Option<Slots<12>>,
+    head: Option<Slots<{ Head::WORDS }>>,
     /// Why the stream cannot be changed, if it cannot.
     read_only: Option<Error>,
     /// What recovery found but could not publish. It stands until the head's version changes.
@@ -134,7 +134,7 @@ impl Stream {
         self.head_file()?.0.sync()
     }
 
-    fn head_file(&self) -> Result<&Slots<12>> {
+    fn head_file(&self) -> Result<&Slots<{ Head::WORDS }>> {
         self.check_writable()?;
         self.head.as_ref().ok_or_else(|| self.damaged(HEAD))
     }

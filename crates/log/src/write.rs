@@ -91,7 +91,7 @@ impl Writer {
 
     fn append(&mut self, batch: &Batch, stamp: Stamp) -> Result<Place> {
         let Config { durability, segment_bytes, .. } = self.stream.config;
-        let drafts = Draft::split(batch, stamp);
+        let drafts = Draft::split(batch, stamp, self.appender.stored);
         let mut turn = self.appender.turn(durability)?;
         if turn.head.end.byte >= segment_bytes {
             turn.roll()?;
@@ -117,10 +117,14 @@ impl Writer {
 
     /// Syncs what `durability=os` left unsynced. The rest only saves later work.
     pub fn close(mut self) -> Result<()> {
-        let head = self.stream.head()?;
-        self.stream.sync_through(head.end.offset)?;
+        let (mut head, mut tidied) = (self.stream.head()?, Ok(()));
+        if head.synced != head.end || head.length > head.end.byte {
+            let mut turn = self.appender.turn(Durability::Sync)?;
+            (head, tidied) = (turn.head, turn.drop_reserve());
+        }
         let producer = self.producer.take().filter(|_| !self.unsure);
-        let noted = producer.map_or(Ok(()), |producer| producer.close(head.end));
+        let noted =
+            tidied.and_then(|()| producer.map_or(Ok(()), |producer| producer.close(head.end)));
         // A synced head lets the next process tell damage to the last frame from a torn tail.
         if let Err(error) = noted.and_then(|()| self.stream.sync_head()) {
             tracing::debug!(%error, "the next writer will have more to check");

@@ -294,8 +294,8 @@ fn what_was_confirmed_survives_kills_failures_and_power_cuts() {
 
 #[test]
 fn a_stream_is_whole_or_gone_wherever_its_deletion_stops() {
-    for calls in 0..60 {
-        for odds in [0.0, 0.5, 1.0] {
+    for odds in [0.0, 0.5, 1.0] {
+        for calls in 0.. {
             let disk = FaultyDisk::new();
             let config = disk.config("segment_bytes=1024");
             let mut writer = Writer::open(&config, Some("p")).unwrap();
@@ -318,6 +318,9 @@ fn a_stream_is_whole_or_gone_wherever_its_deletion_stops() {
                     assert_eq!(read_all(&config).unwrap(), [(0, "new".into())]);
                     assert!(group::list(&Stream::open(&config).unwrap()).unwrap().is_empty());
                 }
+            }
+            if deleted {
+                break;
             }
         }
     }

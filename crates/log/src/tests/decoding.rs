@@ -32,7 +32,7 @@ fn encode(draft: &Draft) -> Vec<u8> {
 
 fn random_frame(rng: &mut Rng) -> (Vec<Record>, Vec<u8>) {
     let records = random_records(rng);
-    let frame = encode(&Draft::split(&records.iter().collect(), Stamp::default())[0]);
+    let frame = encode(&Draft::split(&records.iter().collect(), Stamp::default(), 0)[0]);
     (records, frame)
 }
 
@@ -98,8 +98,9 @@ fn nonsense_under_a_valid_checksum_never_panics_or_balloons() {
 fn a_large_batch_is_split_into_frames_that_carry_their_sequences() {
     let records: Vec<_> = (0..4000).map(|n| Record::new(format!("{n:01000}"))).collect();
     let batch: Batch = records.iter().collect();
-    let drafts = Draft::split(&batch, Stamp { producer: 9, sequence: 100 });
-    assert_eq!(drafts.len(), 4);
+    let split = |stored| Draft::split(&batch, Stamp { producer: 9, sequence: 100 }, stored);
+    let drafts = split(1 << 30);
+    assert_eq!((drafts.len(), split(0).len()), (4, 16));
     let mut values = Vec::new();
     for draft in &drafts {
         assert_eq!(draft.header(0, 0).stamp.sequence, 100 + values.len() as u64);

@@ -196,3 +196,31 @@ fn moving_or_deleting_a_group_survives_a_power_cut() {
         assert_eq!(ledger.map(|ledger| ledger.prefix), target);
     }
 }
+
+#[test]
+fn a_frame_that_a_killed_writer_left_in_the_reserve_is_not_half_overwritten() {
+    for calls in 0..6 {
+        let disk = FaultyDisk::new();
+        let config = disk.config("");
+        let [mut killed, mut other] = [(); 2].map(|()| Writer::open(&config, None).unwrap());
+        for _ in 0..5 {
+            send(&mut killed, "a");
+        }
+        let length = || config.dir.len_of(&segment::name(0)).unwrap().unwrap();
+        assert!(length() > 60_000);
+
+        disk.fail(Fault::Killed, calls);
+        send(&mut killed, &"b".repeat(5000));
+        disk.heal();
+        send(&mut other, "c");
+        let all = read_all(&config).unwrap();
+        assert_eq!((all.len(), &*all[all.len() - 1].1), (if calls < 2 { 6 } else { 7 }, "c"));
+        assert_eq!(config.dir.child(segment::ASIDE).list().unwrap().len(), usize::from(calls == 1));
+
+        for _ in 0..5 {
+            send(&mut other, "d");
+        }
+        other.close().unwrap();
+        assert_eq!(length(), Stream::open(&config).unwrap().head().unwrap().end.byte);
+    }
+}

@@ -76,6 +76,15 @@ async fn a_flipped_byte_costs_its_frame_and_no_more() {
 }
 
 #[tokio::test]
+async fn damage_to_a_stream_that_was_written_at_once_costs_a_small_part_of_it() {
+    let log = Log::new("");
+    log.fill(0..4000, 4000).await;
+    let only = &log.segments()[0];
+    resize(only, len(only) - 7);
+    assert_eq!(log.repair().await.unwrap().damage[0].offsets, 3750..4000);
+}
+
+#[tokio::test]
 async fn a_missing_segment_is_reported_and_its_offsets_are_not_used_again() {
     for (segment, lost) in [(0, 0..20), (1, 20..40), (2, 40..60)] {
         let log = sixty().await;

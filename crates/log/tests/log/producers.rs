@@ -83,7 +83,7 @@ async fn a_rerun_after_a_repair_stores_just_what_was_lost() {
     import(&log, &numbered(0..60), 10).await;
     let segments = log.segments();
     flip(&segments[1], 200);
-    resize(&segments[2], len(&segments[2]) - 7);
+    resize(&segments[2], 2000);
     log.repair().await.unwrap();
 
     let lost = "d".repeat(20) + &"s".repeat(10);

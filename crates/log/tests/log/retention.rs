@@ -1,6 +1,8 @@
 use std::{os::unix::fs::MetadataExt, time::Duration};
 
-use ackline_core::{Clock, CreateSpec, ErrorKind, Locate, Retention, SeekTarget, Time, TrimSpec};
+use ackline_core::{
+    Clock, CreateSpec, ErrorKind, Locate, LogEvent, Retention, SeekTarget, Time, TrimSpec,
+};
 
 use crate::fixture::*;
 
@@ -45,7 +47,7 @@ async fn a_size_limit_keeps_the_newest_messages_that_fit() {
             log.trim(&keeping(None, Some(limit))).await.unwrap();
             let kept = numbers(&log.read().await);
             assert!(kept.iter().copied().eq(1000 - kept.len() as u64..1000));
-            let fit = (limit / 107).min(1000)..=limit / 104;
+            let fit = (limit / 108).min(1000)..=limit / 104;
             assert!(fit.contains(&(kept.len() as u64)), "{} in {limit} bytes", kept.len());
         }
     }
@@ -94,12 +96,13 @@ async fn a_reader_that_a_trim_overtakes_gets_an_error_and_no_hole() {
         log.fill(0..10_000, 1000).await;
         let source = log.reader(Default::default()).await.unwrap();
         source.fetch(AT_ONCE).await.unwrap();
-        source.fetch(AT_ONCE).await.unwrap();
+        let LogEvent::Messages(first) = source.fetch(AT_ONCE).await.unwrap() else { panic!() };
+        let read = first.batch.len() as u64;
         log.trim(&before(9000)).await.unwrap();
         let (rest, ending) = drain(&*source).await;
-        assert!(numbers(&rest).into_iter().eq(1000..1000 + rest.len() as u64));
+        assert!(numbers(&rest).into_iter().eq(read..read + rest.len() as u64));
         match ending {
-            Ok(()) => assert_eq!(rest.len(), 9000),
+            Ok(()) => assert_eq!(read + rest.len() as u64, 10_000),
             Err(error) => assert_eq!(error.kind(), ErrorKind::Expired, "{error}"),
         }
     }

@@ -47,7 +47,7 @@ async fn the_sample_gives_back_its_messages_and_its_history() {
     assert_eq!(log.identity().await.unwrap(), IDENTITY);
     assert_eq!(log.offset(Locate::Time(Clock::Event, Time::from_millis(32_500))).await, 33);
     assert_eq!(log.offset(Locate::Time(Clock::Append, Time::from_nanos(WRITTEN))).await, 40);
-    assert_eq!(log.info().await.unwrap().details["retention"], "1000000 bytes");
+    assert_eq!(log.info().await.unwrap().details["retention"], "1MB");
 
     let report = log.verify().await.unwrap();
     let damage: Vec<_> = report.damage.iter().map(|d| (d.offsets.clone(), d.repaired)).collect();
@@ -57,6 +57,14 @@ async fn the_sample_gives_back_its_messages_and_its_history() {
     start[0].position = Position { offset: 42, check: WRITTEN as u64 };
     let source = log.reader(SourceSpec { start, ..SourceSpec::default() }).await.unwrap();
     assert_eq!(drain(&*source).await.0, expected[27..]);
+}
+
+#[tokio::test]
+async fn the_samples_head_still_tells_a_cut_from_a_torn_tail() {
+    let log = sample();
+    let newest = log.segments().pop().unwrap();
+    resize(&newest, len(&newest) - 7);
+    assert_eq!(log.verify().await.unwrap().damage[1].offsets, 40..45);
 }
 
 #[tokio::test]
