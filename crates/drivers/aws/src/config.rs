@@ -33,7 +33,7 @@ pub const MAX_HOLD: Duration = Duration::from_secs(12 * 3600 - 60);
 pub struct Config {
     pub region: Option<String>,
     endpoint: Option<String>,
-    profile: Option<String>,
+    pub profile: Option<String>,
     credentials: Option<Credentials>,
     /// The most sends, and the most receives, at a time.
     pub requests: usize,

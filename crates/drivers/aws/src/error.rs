@@ -1,6 +1,6 @@
 //! What a failure of SQS or SNS means to the engine.
 
-use std::{error::Error as StdError, iter};
+use std::{error::Error as StdError, io, iter};
 
 use ackline_core::{Error, ErrorKind};
 use aws_credential_types::provider::error::CredentialsError;
@@ -19,6 +19,8 @@ pub struct Call<'a> {
     pub action: &'static str,
     /// The region, and the endpoint if one is set.
     pub place: &'a str,
+    /// The profile that the user chose, if any.
+    pub profile: Option<&'a str>,
 }
 
 /// Whether a request failed only for want of a permission, so that others may still work.
@@ -33,7 +35,11 @@ impl Call<'_> {
         E: StdError + ProvideErrorMetadata + 'static,
     {
         if let Some(cause) = causes(error).find_map(|cause| cause.downcast_ref()) {
-            return no_credentials(cause);
+            let error = no_credentials(cause);
+            return match self.profile {
+                Some(profile) => error.context(format!("profile `{profile}`")),
+                None => error,
+            };
         }
         match error {
             SdkError::ServiceError(reply) => {
@@ -60,7 +66,8 @@ impl Call<'_> {
                 Error::usage(format!("cannot send a request: {}", root_cause(error)))
                     .remedy("Check the region and the AWS endpoint settings")
             }
-            _ if causes(error).any(|cause| cause.to_string().ends_with("(Connect)")) => {
+            // The connection was never made, so nothing was sent.
+            _ if mentions(error, &["client error (connect)"]) => {
                 self.unreachable(&root_cause(error))
             }
             _ => self.unreachable(&root_cause(error)).in_doubt(),
@@ -86,7 +93,7 @@ impl Call<'_> {
 
     /// `otherwise` is the kind of a code that has no rule here.
     fn refused(self, code: &str, text: &str, otherwise: ErrorKind) -> Error {
-        let Self { action, place } = self;
+        let Self { action, place, .. } = self;
         let short =
             code.trim_start_matches("AWS.SimpleQueueService.").trim_end_matches("Exception");
         // Only the first line: after it, the complaint about a signature repeats the session token.
@@ -99,7 +106,6 @@ impl Call<'_> {
             "RequestThrottled"
             | "Throttling"
             | "Throttled"
-            | "ThrottledException"
             | "TooManyRequests"
             | "RequestLimitExceeded"
             | "SlowDown"
@@ -118,8 +124,9 @@ impl Call<'_> {
             "NonExistentQueue" | "QueueDoesNotExist" => not_found("queue", place),
             "NotFound" if action.starts_with("sns:") => not_found("topic", place),
             "QueueAlreadyExists" | "QueueNameExists" => exists("queue"),
+            // Not a conflict, which would tell the caller that the queue is there.
             "QueueDeletedRecently" => {
-                Error::new(ErrorKind::Conflict, "a queue of this name was just deleted")
+                Error::new(ErrorKind::Other, "a queue of this name was just deleted")
                     .remedy("Wait 60 seconds, as SQS requires, or choose another name")
             }
             "MessageNotInflight" | "ReceiptHandleIsInvalid" => lease_lost(),
@@ -177,7 +184,16 @@ fn lease_lost() -> Error {
 }
 
 fn no_credentials(error: &CredentialsError) -> Error {
+    // What STS and single sign-on say when busy. Each provider wraps it in a type of its own.
+    const BUSY: &[&str] = &[
+        "throttling",
+        "toomanyrequests",
+        "serviceunavailable",
+        "internalfailure",
+        "idpcommunication",
+    ];
     let outage = matches!(error, CredentialsError::ProviderTimedOut(_))
+        || mentions(error, BUSY)
         || causes(error)
             .filter_map(|cause| cause.downcast_ref::<ConnectorError>())
             .any(|cause| cause.is_io() || cause.is_timeout());
@@ -192,8 +208,16 @@ fn no_credentials(error: &CredentialsError) -> Error {
     .remedy(SET_CREDENTIALS)
 }
 
+/// The SDK reports an endpoint that it cannot use in words only. A socket's error has the same word
+/// in "transport endpoint is not connected".
 fn bad_endpoint(error: &(dyn StdError + 'static)) -> bool {
-    causes(error).any(|cause| cause.to_string().to_ascii_lowercase().contains("endpoint"))
+    !causes(error).any(|cause| cause.is::<io::Error>()) && mentions(error, &["endpoint"])
+}
+
+/// `words` are in lower case.
+fn mentions(error: &(dyn StdError + 'static), words: &[&str]) -> bool {
+    let mut texts = causes(error).map(|cause| cause.to_string().to_ascii_lowercase());
+    texts.any(|text| words.iter().any(|word| text.contains(word)))
 }
 
 fn causes<'a>(
@@ -210,10 +234,11 @@ fn root_cause(error: &(dyn StdError + 'static)) -> String {
 #[cfg(test)]
 mod tests {
     use ErrorKind::*;
+    use aws_sdk_sqs::error::ErrorMetadata;
 
     use super::*;
 
-    const CALL: Call = Call { action: "sns:Publish", place: "eu-west-1" };
+    const CALL: Call = Call { action: "sns:Publish", place: "eu-west-1", profile: None };
 
     #[test]
     fn each_code_has_the_kind_that_the_engine_must_act_on() {
@@ -243,6 +268,26 @@ mod tests {
         }
         let unknown = CALL.entry_failed("Novel", None, false);
         assert_eq!((unknown.kind(), unknown.is_in_doubt()), (Transient, true));
+    }
+
+    #[test]
+    fn a_failure_to_send_is_retried_only_if_it_can_pass() {
+        let other = |error| ConnectorError::other(Box::new(error), None);
+        let socket = io::Error::other("Transport endpoint is not connected");
+        for (cause, kind) in [
+            (ConnectorError::io(socket.into()), Connection),
+            (ConnectorError::other("endpoint must contain scheme".into(), None), Usage),
+            (other(CredentialsError::not_loaded("no providers")), Denied),
+            (other(CredentialsError::provider_error("the token has expired")), Denied),
+            (other(CredentialsError::provider_error("unhandled error (Throttling)")), Connection),
+            (
+                other(CredentialsError::provider_error(ConnectorError::timeout("".into()))),
+                Connection,
+            ),
+        ] {
+            let error = CALL.failed(&SdkError::<ErrorMetadata>::dispatch_failure(cause));
+            assert_eq!(error.kind(), kind, "{error}");
+        }
     }
 
     #[test]

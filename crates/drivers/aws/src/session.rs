@@ -17,6 +17,7 @@ pub struct Session {
     pub config: Config,
     settings: SdkConfig,
     place: String,
+    profile: Option<String>,
     sqs: Mutex<Option<aws_sdk_sqs::Client>>,
     sns: Mutex<Option<aws_sdk_sns::Client>>,
 }
@@ -29,8 +30,9 @@ impl Session {
             Some(endpoint) => format!("AWS region {region} at {endpoint}"),
             None => format!("AWS region {region}"),
         };
+        let profile = config.profile.clone().or_else(|| std::env::var("AWS_PROFILE").ok());
         let (sqs, sns) = Default::default();
-        Ok(Self { config: config.clone(), settings, place, sqs, sns })
+        Ok(Self { config: config.clone(), settings, place, profile, sqs, sns })
     }
 
     pub fn region(&self) -> &str {
@@ -56,7 +58,7 @@ impl Session {
     }
 
     pub fn describe(&self, action: &'static str) -> Call<'_> {
-        Call { action, place: &self.place }
+        Call { action, place: &self.place, profile: self.profile.as_deref() }
     }
 
     /// Runs one request, which needs the permission `action`.

@@ -91,10 +91,9 @@ impl SubscriptionDriver {
         }
         match settings.iter().find(|(setting, value)| queue.attributes.get(setting) != Some(value))
         {
-            Some((setting, _)) => Err(Error::new(
-                ErrorKind::Conflict,
-                format!("the queue {name} exists already, with another {setting}"),
-            )
+            Some((setting, _)) => Err(Error::usage(format!(
+                "the queue {name} exists already, with another {setting}"
+            ))
             .remedy("Leave that setting out, or subscribe a new queue")),
             None => Ok(()),
         }
