@@ -1,0 +1,294 @@
+//! Failures inside and around a reply, from the canned responder.
+
+use std::collections::HashSet;
+
+use ackline::{ErrorKind, ReaderOptions, Record, Status, WriterOptions};
+use serde_json::{Value, json};
+
+use crate::{
+    account::{numbered, soon, until, write},
+    responder::{Reply, Request, Responder, SECRET, TOPIC},
+};
+
+const SEND: &str = "SendMessageBatch";
+
+/// A script for one action.
+fn on(
+    action: &'static str,
+    mut reply: impl FnMut(&Request) -> Option<Reply>,
+) -> impl FnMut(&Request) -> Option<Reply> {
+    move |request| if request.action == action { reply(request) } else { None }
+}
+
+/// A fault that strikes the first entry whose `field` is `value`.
+fn once(
+    field: &'static str,
+    value: &'static str,
+) -> impl FnMut(&Value) -> Option<(&'static str, bool)> {
+    let mut struck = false;
+    move |entry| {
+        (entry[field] == value && !std::mem::replace(&mut struck, true))
+            .then_some(("InternalError", false))
+    }
+}
+
+/// Hands out `count` messages, whose receipts are their numbers.
+fn holding(count: usize) -> impl FnMut(&Request) -> Option<Reply> {
+    let mut numbers = (0..count).map(|number| number.to_string());
+    on("ReceiveMessage", move |request| {
+        let most = request.body["MaxNumberOfMessages"].as_u64().unwrap() as usize;
+        let message = |n| json!({"MessageId": n, "ReceiptHandle": n, "Body": n});
+        let messages: Vec<_> = numbers.by_ref().take(most).map(message).collect();
+        (!messages.is_empty()).then(|| Reply::json(json!({"Messages": messages})))
+    })
+}
+
+fn sorted(mut texts: Vec<String>) -> Vec<String> {
+    texts.sort();
+    texts
+}
+
+#[tokio::test]
+async fn only_the_failed_entries_of_a_send_are_retried_or_reported() {
+    let mut flaky = once("MessageBody", "1");
+    let server = Responder::start(on(SEND, move |request| {
+        Some(request.settle(|entry| match entry["MessageBody"].as_str() {
+            Some("3") => Some(("InvalidMessageContents", true)),
+            _ => flaky(entry),
+        }))
+    }))
+    .await;
+    let writer = server.stream("sqs://q").writer(WriterOptions::default()).await.unwrap();
+    let receipts = soon(writer.send_many(numbered(5))).await.unwrap_err().receipts;
+    let stored: Vec<_> =
+        receipts.iter().map(|receipt| receipt.status() == Status::Stored).collect();
+    assert_eq!(stored, [true, true, true, false, true]);
+    assert_eq!(receipts.get(3).unwrap().error().unwrap().kind(), ErrorKind::Rejected);
+    assert_eq!(sorted(server.sent(SEND, "MessageBody")), ["0", "1", "1", "2", "3", "4"]);
+}
+
+#[tokio::test]
+async fn throttling_faults_and_replies_that_confirm_nothing_are_retried() {
+    let mut replies = vec![
+        Reply::sqs_error(400, "RequestThrottled", "slow down"),
+        Reply::sqs_error(403, "ThrottlingException", "slow down"),
+        Reply(503, "<html>bad gateway</html>".into()),
+        Reply(200, "{}".into()),
+        Reply(200, "<html>log in first</html>".into()),
+    ];
+    let server = Responder::start(on(SEND, move |_| replies.pop())).await;
+    write(&server.stream("sqs://q"), &["a".into()]).await;
+    assert_eq!(server.sent(SEND, "MessageBody"), ["a"; 6]);
+}
+
+#[tokio::test]
+async fn fifo_order_and_dedupe_ids_hold_across_a_partial_failure() {
+    let mut flaky = once("MessageBody", "4");
+    let server = Responder::start(on(SEND, move |request| Some(request.settle(&mut flaky)))).await;
+    let keyed = |(n, record): (usize, Record)| if n % 2 == 0 { record } else { record.key("odd") };
+    write(&server.stream("sqs://q.fifo"), &numbered(8).enumerate().map(keyed).collect::<Vec<_>>())
+        .await;
+
+    let (bodies, groups) = (server.sent(SEND, "MessageBody"), server.sent(SEND, "MessageGroupId"));
+    let of = |group: &str| {
+        bodies
+            .iter()
+            .zip(&groups)
+            .filter(|sent| sent.1 == group)
+            .map(|sent| &**sent.0)
+            .collect::<String>()
+    };
+    assert_eq!([of("ackline.keyless"), of("odd")], ["02446", "1357"]);
+    let ids = server.sent(SEND, "MessageDeduplicationId");
+    assert_eq!(ids.iter().collect::<HashSet<_>>().len(), 8);
+    assert_eq!(ids.iter().zip(&bodies).collect::<HashSet<_>>().len(), 8);
+}
+
+#[tokio::test]
+async fn nothing_follows_a_refused_fifo_message_under_its_key() {
+    let refuse =
+        |entry: &Value| (entry["MessageBody"] == "1").then_some(("InvalidMessageContents", true));
+    let server = Responder::start(on(SEND, move |request| Some(request.settle(refuse)))).await;
+    let writer = server.stream("sqs://q.fifo").writer(WriterOptions::default()).await.unwrap();
+    let receipts = soon(writer.send_many(numbered(4).map(|record| record.key("k"))))
+        .await
+        .unwrap_err()
+        .receipts;
+    assert_eq!(receipts.get(3).unwrap().error().unwrap().kind(), ErrorKind::HeldBack);
+    assert_eq!(server.sent(SEND, "MessageBody"), ["0", "1"]);
+}
+
+#[tokio::test]
+async fn without_strict_order_one_key_fills_its_requests() {
+    let server = Responder::start(|_| None).await;
+    write(&server.stream("sqs://q.fifo?strict_order=false"), &numbered(30).collect::<Vec<_>>())
+        .await;
+    assert_eq!(server.requests(SEND).len(), 3);
+    assert_eq!(
+        server.sent(SEND, "MessageBody"),
+        (0..30).map(|n| n.to_string()).collect::<Vec<_>>()
+    );
+}
+
+#[tokio::test]
+async fn a_failed_entry_of_a_publish_is_retried_alone() {
+    let stored = "<Successful><member><Id>0</Id><MessageId>m</MessageId></member></Successful>";
+    let failed = "<Failed><member><Id>1</Id><Code>InternalError</Code>\
+                  <SenderFault>false</SenderFault></member></Failed>";
+    let mut replies = vec![
+        Reply::xml("PublishBatch", stored),
+        Reply::xml("PublishBatch", &format!("{stored}{failed}")),
+        Reply::sns_error(429, "Throttled"),
+    ];
+    let server = Responder::start(on("PublishBatch", move |_| replies.pop())).await;
+    write(
+        &server.stream(&format!("{TOPIC}?allow_no_subscription=true")),
+        &["a".into(), "b".into()],
+    )
+    .await;
+    let last = &server.requests("PublishBatch")[2].body;
+    assert_eq!(last["PublishBatchRequestEntries.member.1.Message"], "b");
+    assert_eq!(last.get("PublishBatchRequestEntries.member.2.Message"), None);
+}
+
+#[tokio::test]
+async fn a_failed_delete_is_retried_and_a_lost_lease_is_not_fatal() {
+    const DELETE: &str = "DeleteMessageBatch";
+    let (mut messages, mut flaky) = (holding(3), once("ReceiptHandle", "1"));
+    let mut deletes = on(DELETE, move |request| {
+        let lost = |entry: &Value| {
+            (entry["ReceiptHandle"] == "2").then_some(("ReceiptHandleIsInvalid", true))
+        };
+        Some(request.settle(|entry| lost(entry).or_else(|| flaky(entry))))
+    });
+    let server =
+        Responder::start(move |request| messages(request).or_else(|| deletes(request))).await;
+    let reader = server.stream("sqs://q").reader(ReaderOptions::default()).await.unwrap();
+    for _ in 0..3 {
+        soon(reader.next()).await.unwrap().unwrap().ack();
+    }
+    reader.close().await.unwrap();
+    assert_eq!(sorted(server.sent(DELETE, "ReceiptHandle")), ["0", "1", "1", "2"]);
+}
+
+#[tokio::test]
+async fn a_refused_delete_is_reported() {
+    let mut messages = holding(1);
+    let mut deletes =
+        on("DeleteMessageBatch", |request| Some(request.settle(|_| Some(("AccessDenied", true)))));
+    let server =
+        Responder::start(move |request| messages(request).or_else(|| deletes(request))).await;
+    let reader = server.stream("sqs://q").reader(ReaderOptions::default()).await.unwrap();
+    soon(reader.next()).await.unwrap().unwrap().ack();
+    let error = reader.close().await.unwrap_err();
+    assert!(error.to_string().contains("Allow sqs:DeleteMessage"), "{error}");
+}
+
+#[tokio::test]
+async fn a_failed_extension_or_release_is_retried() {
+    const CHANGE: &str = "ChangeMessageVisibilityBatch";
+    let (mut messages, mut asked) = (holding(1), HashSet::new());
+    let mut changes = on(CHANGE, move |request| {
+        let first = |entry: &Value| {
+            asked.insert(entry["VisibilityTimeout"] == 0).then_some(("InternalError", false))
+        };
+        Some(request.settle(first))
+    });
+    let server =
+        Responder::start(move |request| messages(request).or_else(|| changes(request))).await;
+    let count = |seconds: u64| {
+        let requests = server.requests(CHANGE);
+        requests
+            .iter()
+            .filter(|request| request.entries()[0]["VisibilityTimeout"] == seconds)
+            .count()
+    };
+    let reader = server.stream("sqs://q?lease=6s").reader(ReaderOptions::default()).await.unwrap();
+    let _held = soon(reader.next()).await.unwrap().unwrap();
+    until(async || count(6) >= 2).await;
+    reader.close().await.unwrap();
+    assert_eq!(count(0), 2);
+}
+
+#[tokio::test]
+async fn a_busy_queue_costs_about_one_request_for_each_ten_messages() {
+    let server = Responder::start(holding(2000)).await;
+    let stream = server.stream("sqs://q");
+    let writer = stream.writer(WriterOptions::default()).await.unwrap();
+    for record in numbered(2000) {
+        writer.submit(record).await.unwrap();
+    }
+    writer.close().await.unwrap();
+    let reader = stream.reader(ReaderOptions::default()).await.unwrap();
+    for _ in 0..2000 {
+        soon(reader.next()).await.unwrap().unwrap().ack();
+    }
+    reader.close().await.unwrap();
+    for action in [SEND, "DeleteMessageBatch"] {
+        assert_eq!(server.sent(action, "Id").len(), 2000);
+        let requests = server.requests(action).len();
+        assert!(requests <= 220, "{requests} calls of {action}");
+    }
+}
+
+#[tokio::test]
+async fn a_queues_own_size_limit_is_checked_before_sending() {
+    let attributes =
+        |_: &Request| Some(Reply::json(json!({"Attributes": {"MaximumMessageSize": "1024"}})));
+    let server = Responder::start(on("GetQueueAttributes", attributes)).await;
+    let writer = server.stream("sqs://q").writer(WriterOptions::default()).await.unwrap();
+    assert_eq!(writer.send("x".repeat(1025)).await.unwrap_err().kind(), ErrorKind::TooLarge);
+    assert!(server.requests(SEND).is_empty());
+}
+
+#[tokio::test]
+async fn permission_to_send_is_enough_to_write() {
+    let server = Responder::start(|request| match request.action.as_str() {
+        SEND => None,
+        "PublishBatch" => {
+            Some(Reply::xml("PublishBatch", "<Successful><member><Id>0</Id></member></Successful>"))
+        }
+        "GetCallerIdentity" => {
+            Some(Reply::xml("GetCallerIdentity", "<Arn>arn:aws:iam::123456789012:user/u</Arn>"))
+        }
+        action if action.contains("Queue") => {
+            Some(Reply::sqs_error(400, "AccessDeniedException", "no"))
+        }
+        _ => Some(Reply::sns_error(403, "AuthorizationError")),
+    })
+    .await;
+    write(&server.stream("http://127.0.0.1/123456789012/q"), &["a".into()]).await;
+    assert_eq!(server.sent(SEND, "MessageBody"), ["a"]);
+    write(&server.stream("sns://t"), &["a".into()]).await;
+    assert_eq!(server.requests("PublishBatch")[0].body["TopicArn"], TOPIC);
+
+    let error = server.stream("sqs://q").writer(WriterOptions::default()).await.err().unwrap();
+    assert!(error.to_string().contains("use the queue's URL"), "{error}");
+}
+
+#[tokio::test]
+async fn bad_credentials_fail_at_once_and_are_not_shown() {
+    let text =
+        format!("It does not match. The canonical string was\nx-amz-security-token:{SECRET}");
+    let server =
+        Responder::start(move |_| Some(Reply::sqs_error(403, "SignatureDoesNotMatch", &text)))
+            .await;
+    let error = server.stream("sqs://q").writer(WriterOptions::default()).await.err().unwrap();
+    assert_eq!((error.kind(), server.requests("GetQueueUrl").len()), (ErrorKind::Denied, 1));
+    let shown = format!("{error} {error:?}");
+    assert!(shown.contains("AWS_ACCESS_KEY_ID") && !shown.contains(SECRET), "{shown}");
+}
+
+#[tokio::test]
+async fn a_listing_follows_every_page() {
+    let server = Responder::start(on("ListQueues", |request| {
+        Some(Reply::json(match request.body.get("NextToken") {
+            None => json!({"QueueUrls": ["http://127.0.0.1/123456789012/b"], "NextToken": "2"}),
+            Some(_) => json!({"QueueUrls": ["http://127.0.0.1/123456789012/a"]}),
+        }))
+    }))
+    .await;
+    let listings = server.stream("sqs://").list().await.unwrap();
+    let addresses: Vec<_> = listings.iter().map(|listing| &listing.address).collect();
+    assert_eq!(addresses, ["sqs://a?region=us-east-1", "sqs://b?region=us-east-1"]);
+}
