@@ -7,7 +7,8 @@ use std::{
 };
 
 use ackline::{
-    Error, ErrorKind, MessageBatch, Model, Reader, ReaderOptions, Result, RunOptions, Stream, Taken,
+    Ack, Error, ErrorKind, MessageBatch, Model, Reader, ReaderOptions, Result, RunOptions, Stream,
+    Taken,
 };
 use ackline_formats::{EncodeOptions, Encoder, Format};
 
@@ -41,7 +42,7 @@ pub async fn run(args: Read, session: &Session) -> Outcome {
             .remedy("Add --format csv")
             .into());
     }
-    if args.columns != Default::default() && format != Format::Parquet {
+    if args.columns.adds_any() && format != Format::Parquet {
         return Err(Error::usage("a flag for Parquet is given, but the output is not Parquet")
             .remedy("Add --format parquet")
             .into());
@@ -218,7 +219,7 @@ struct Printer {
     deferred: bool,
     buffer: Vec<u8>,
     /// Encoded, and not yet safe.
-    unacked: Vec<MessageBatch>,
+    unacked: Vec<Ack>,
     unsynced: usize,
 }
 
@@ -256,7 +257,7 @@ impl Printer {
         self.encoder.finish(output)?.into_iter().for_each(|note| self.console.note(note));
         if self.deferred {
             output.sync()?;
-            self.unacked.iter().for_each(MessageBatch::ack);
+            self.unacked.drain(..).for_each(|ack| ack.ack());
         }
         Ok(())
     }
@@ -271,10 +272,10 @@ impl Printer {
         }
         self.unsynced += records.memory();
         let Err((index, error)) = encoded else {
-            self.unacked.push(batch);
+            self.unacked.push(batch.into_ack());
             return Ok(());
         };
-        self.unacked.push(batch.slice(0..index));
+        self.unacked.push(batch.slice(0..index).into_ack());
         let place = batch.get(index).map(|message| message.place()).unwrap_or_default();
         Err(error.context(place).on(self.reader.stream().name()))
     }
@@ -309,7 +310,7 @@ impl Printer {
         if self.durable && !self.unacked.is_empty() {
             output.sync()?;
         }
-        self.unacked.drain(..).for_each(|batch| batch.ack());
+        self.unacked.drain(..).for_each(|ack| ack.ack());
         self.unsynced = 0;
         Ok(())
     }

@@ -22,7 +22,7 @@ pub struct EncodeOptions {
     pub may_defer: bool,
     /// The deepest nesting of JSON that has to be parsed.
     pub max_depth: usize,
-    /// What Parquet has for columns, beside `fields`.
+    /// What Parquet has for columns, beside `fields`. Its limit on columns holds for CSV too.
     pub columns: TableOptions,
 }
 

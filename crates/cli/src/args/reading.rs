@@ -68,7 +68,7 @@ pub struct Read {
     pub limits: Limits,
 }
 
-#[derive(Args, Clone, Default, PartialEq)]
+#[derive(Args)]
 #[command(next_help_heading = "Format")]
 pub struct ExtraColumns {
     /// Parquet: add a column of this name for the key
@@ -87,12 +87,18 @@ pub struct ExtraColumns {
     #[arg(long, value_name = "NAME")]
     data_column: Option<String>,
 
-    /// Parquet: the most columns, nested ones included [default: 4096]
+    /// CSV and Parquet: the most columns [default: 4096]
     #[arg(long, value_name = "N", help_heading = "Limits")]
     max_columns: Option<usize>,
 }
 
 impl ExtraColumns {
+    pub fn adds_any(&self) -> bool {
+        [&self.key_column, &self.time_column, &self.headers_column, &self.data_column]
+            .iter()
+            .any(|name| name.is_some())
+    }
+
     pub fn options(self) -> TableOptions {
         let defaults = TableOptions::default();
         TableOptions {

@@ -131,6 +131,12 @@ impl Printer {
             ))
             .remedy("List the columns that you want with --fields"));
         }
+        // Every row has a cell in every column, so ever new fields would make the output quadratic.
+        let limit = self.options.columns.max_columns;
+        if self.names.len() >= limit {
+            return Err(bad_data(format!("the fields are over the limit of {limit} columns"))
+                .remedy("Choose some with --fields, or raise --max-columns"));
+        }
         self.columns.insert(name.to_owned(), self.names.len());
         self.names.push(name.to_owned());
         self.cells.push(None);

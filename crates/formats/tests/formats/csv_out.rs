@@ -41,6 +41,14 @@ fn rows_too_many_for_memory_still_get_a_late_column() {
 }
 
 #[test]
+fn ever_new_fields_are_refused_at_the_limit() {
+    let mut options = deferred();
+    options.columns.max_columns = 2;
+    let printed = print(&[r#"{"a":1,"b":2}"#, r#"{"c":3}"#], options);
+    assert!(printed.starts_with("a,b\n1,2\nthe fields are over the limit of 2"), "{printed}");
+}
+
+#[test]
 fn formulas_stay_text_and_numbers_stay_numbers() {
     let value = r#"{"=a":"=1+1","b":" @x","c":"+1","d":"-2+3","e":"\t1","f":"x;=1","g":-1.50,"h":"-7","i":12345678901234567890}"#;
     assert_eq!(
