@@ -1,8 +1,8 @@
 """Stands in front of the test server and does what only the real service would.
 
 It enforces the limits that emulators do not, fails calls on request, and with --tls wants a token
-from its own token endpoint. It prints one JSON line of addresses, then answers each JSON line on its
-standard input: a rule to add, or {} for the calls so far.
+from its own token endpoint. It prints one JSON line of addresses, then answers each JSON line on
+its standard input: a rule to add, or {} for the calls so far.
 """
 
 import datetime
@@ -125,7 +125,9 @@ def certificate():
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
     signed = builder.add_extension(host, critical=False).sign(key, hashes.SHA256())
     pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    return key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain), signed.public_bytes(pem)
+    return key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain), signed.public_bytes(
+        pem
+    )
 
 
 server = grpc.server(ThreadPoolExecutor(48), [Everything()], options=UNLIMITED)

@@ -2,6 +2,7 @@
 
 mod admin;
 mod calls;
+mod conformance;
 mod delivery;
 mod outages;
 mod peers;

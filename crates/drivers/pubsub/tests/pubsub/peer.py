@@ -1,4 +1,4 @@
-"""Google's own client, as the other side of a test: peer.py ACTION PROJECT NAME, with JSON in and out."""
+"""Google's client as a test's other side: peer.py ACTION PROJECT NAME, with JSON in and out."""
 
 import json
 import queue
@@ -7,7 +7,10 @@ import sys
 from google.cloud import pubsub_v1
 
 action, project, name = sys.argv[1:]
-topic, subscription = f"projects/{project}/topics/{name}", f"projects/{project}/subscriptions/{name}"
+topic, subscription = (
+    f"projects/{project}/topics/{name}",
+    f"projects/{project}/subscriptions/{name}",
+)
 given = json.load(sys.stdin)
 result = None
 
@@ -25,7 +28,9 @@ elif action == "receive":
     def keep(message):
         attributes = dict(message.attributes)
         message.ack()
-        inbox.put({"data": list(message.data), "key": message.ordering_key, "attributes": attributes})
+        inbox.put(
+            {"data": list(message.data), "key": message.ordering_key, "attributes": attributes}
+        )
 
     stream = pubsub_v1.SubscriberClient().subscribe(subscription, keep)
     result = [inbox.get(timeout=60) for _ in range(given)]
