@@ -87,6 +87,7 @@ impl Client {
         let mut endpoint = Endpoint::from(config.endpoint.clone())
             .user_agent(concat!("ackline/", env!("CARGO_PKG_VERSION")))
             .map_err(unusable)?
+            .tcp_keepalive(Some(Duration::from_secs(60)))
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES);
         if !config.is_emulator() {

@@ -193,18 +193,22 @@ impl Sink for Publisher {
         let mut outcomes = Outcomes::default();
         let mut parts = Vec::from_iter(Some(0..batch.len()));
         while let Some(rows) = parts.pop() {
-            let Err(Failure { error, .. }) = self.publish_rows(batch, rows.clone()).await else {
+            let Err(Failure { mut error, .. }) = self.publish_rows(batch, rows.clone()).await
+            else {
                 outcomes.push(rows.len(), Fate::Stored(None));
                 continue;
             };
-            let rejected = error.kind() == ErrorKind::Rejected;
-            if rejected && rows.len() > 1 && Instant::now() < context.deadline {
-                let middle = rows.start + rows.len() / 2;
-                parts.extend([middle..rows.end, rows.start..middle]);
-                continue;
+            if error.kind() == ErrorKind::Rejected && rows.len() > 1 {
+                if Instant::now() < context.deadline {
+                    let middle = rows.start + rows.len() / 2;
+                    parts.extend([middle..rows.end, rows.start..middle]);
+                    continue;
+                }
+                // Out of time. A refusal would send the good ones among these to the dead letters.
+                error = Error::new(ErrorKind::Transient, error.message());
             }
             outcomes.push(rows.len(), Fate::Failed(error.clone()));
-            let unsent = match rejected {
+            let unsent = match error.kind() == ErrorKind::Rejected {
                 true if !ordered => continue,
                 true => {
                     Error::new(ErrorKind::HeldBack, "an earlier message with its key was refused")
