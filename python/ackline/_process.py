@@ -68,7 +68,8 @@ def _at_exit() -> None:
                 log.warning("waiting for %d messages to be confirmed; Ctrl-C gives up", count)
             _native.close_all(interrupted).wait()
     except KeyboardInterrupt:
-        _native.close_all(True).wait()
+        if count := _native.unconfirmed():
+            log.error("gave up waiting: %d messages are not confirmed", count)
     pass_on_log()
     if not interrupted:
         _native.fail_exit()

@@ -248,10 +248,10 @@ class Reader(ReaderSettings):
         with contextlib.closing(steps):
             while True:
                 try:
-                    seconds = next(steps)
+                    ready, seconds = next(steps)
                 except StopIteration as end:
                     return end.value  # type: ignore[no-any-return]
-                self._native.ready().wait(seconds)
+                ready.wait(seconds)
 
     def __iter__(self) -> Iterator[Message]:
         return self._native
@@ -261,7 +261,7 @@ class Reader(ReaderSettings):
 
     def next(self, timeout: Duration | None = None) -> Message | None:
         """The next message, or `None` at the end. After `timeout` it raises `TimeoutError`."""
-        return self._follow(first_of(self._native.take, timeout))
+        return self._follow(first_of(self._native, self._native.take, timeout))
 
     def next_batch(
         self,

@@ -16,19 +16,19 @@ from ._types import Duration
 
 T = TypeVar("T")
 
-Steps: TypeAlias = Generator[float | None, None, T]
-"""A read that both readers share. It yields to wait for messages, with the seconds that it has."""
+Steps: TypeAlias = Generator[tuple["_native.Call[None]", float | None], None, T]
+"""A read that both readers share. It yields each wait, with the seconds that it may take."""
 
 
 def first_of(
-    take: Callable[[], T | Literal[False] | None], timeout: Duration | None
+    reader: _native.Reader, take: Callable[[], T | Literal[False] | None], timeout: Duration | None
 ) -> Steps[T | None]:
     deadline = None if timeout is None else time.monotonic() + _native.seconds("timeout", timeout)
     while (taken := take()) is None:
         left = None if deadline is None else deadline - time.monotonic()
         if left is not None and left <= 0:
             raise TimeoutError("no message came in time")
-        yield left
+        yield reader.ready(False), left
     return None if taken is False else taken
 
 
@@ -37,7 +37,7 @@ def batch_of(
 ) -> Steps[Batch | None]:
     room = sys.maxsize if size is None else require_positive("size", size)
     seconds = None if linger is None else _native.seconds("linger", linger)
-    first = yield from first_of(lambda: reader.take_batch(room), timeout)
+    first = yield from first_of(reader, lambda: reader.take_batch(room), timeout)
     if first is None or seconds is None:
         return None if first is None else Batch(first)
     parts = [first]
@@ -65,7 +65,7 @@ def _gather(
         if left is not None and left <= 0:
             return
         if taken is None:
-            yield left
+            yield reader.ready(True), left
 
 
 @contextlib.contextmanager

@@ -65,6 +65,10 @@ impl Call {
         let mut work = self.take()?;
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
+        // Beside a busy thread, getting the GIL back takes milliseconds.
+        if let Poll::Ready(convert) = poll(work.as_mut(), &waker) {
+            return convert(py).map(Some);
+        }
         loop {
             let slice_end = Instant::now() + SLICE;
             let slice_end = deadline.map_or(slice_end, |deadline| deadline.min(slice_end));

@@ -185,14 +185,14 @@ pub fn flush_all() -> Call {
     })
 }
 
-/// Makes the exit status 1 if a writer failed with no caller to tell.
+/// Makes the exit status 1 if a writer failed with no caller to tell, or has been given up.
 #[pyfunction]
 #[expect(unsafe_code)]
 pub fn fail_exit() {
     extern "C" fn exit_with_1() {
         std::process::exit(1);
     }
-    if Process::get().open.lost.load(Relaxed) {
+    if Process::get().open.lost.load(Relaxed) || unconfirmed() > 0 {
         // SAFETY: the GIL is held, and the function uses nothing of the interpreter, which has
         // flushed its files and is gone by the time that it runs.
         unsafe { pyo3::ffi::Py_AtExit(Some(exit_with_1)) };

@@ -51,8 +51,9 @@ pub fn dump(value: &Bound<'_, PyAny>, limits: Limits, out: &mut Vec<u8>) -> PyRe
     })
 }
 
-/// The text of a number, date, UUID or the like, for a place that holds only text.
-pub fn scalar_text(what: &str, value: &Bound<'_, PyAny>) -> PyResult<String> {
+/// The text of a number, date, UUID or the like, for a place that holds only text. A missing value,
+/// such as pandas' `NA`, has none.
+pub fn scalar_text(what: &str, value: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
     let mut json = Vec::new();
     if !value.is_instance_of::<PyDict>() && !value.is_instance_of::<PyList>() {
         dump(value, Limits::default(), &mut json)
@@ -60,8 +61,8 @@ pub fn scalar_text(what: &str, value: &Bound<'_, PyAny>) -> PyResult<String> {
     }
     match json.first() {
         None | Some(b'[' | b'{') => Err(wrong_type(what, "text or another single value", value)),
-        Some(b'"') => Ok(serde_json::from_slice(&json).unwrap_or_default()),
-        Some(_) => Ok(String::from_utf8_lossy(&json).into_owned()),
+        Some(b'"' | b'n') => Ok(serde_json::from_slice(&json).unwrap_or_default()),
+        Some(_) => Ok(Some(String::from_utf8_lossy(&json).into_owned())),
     }
 }
 
@@ -202,7 +203,7 @@ impl Dumper<'_> {
     }
 
     fn other_name(&mut self, dict: &Bound<'_, PyDict>, name: &Bound<'_, PyAny>) -> PyResult<()> {
-        let text = scalar_text("a field's name", name)?;
+        let text = scalar_text("a field's name", name)?.unwrap_or_else(|| "null".to_owned());
         if dict.contains(&text)? {
             return Err(named("DataError", format!("two fields would be called `{text}` in JSON")));
         }

@@ -36,6 +36,7 @@ pub struct Origin {
     closing: AtomicBool,
     /// Acks are made in a way that the counts do not show, or the user has been told of their lack.
     excused: AtomicBool,
+    told_while_waiting: AtomicBool,
     reached_the_end: AtomicBool,
 }
 
@@ -55,8 +56,13 @@ impl Origin {
         self.closing.store(true, Relaxed);
     }
 
-    /// What to tell, once, a user who has acked nothing or has read to the end and left some out.
+    /// What to tell at the close, once.
     pub fn forgotten_acks(&self, reader: &ackline::Reader) -> Option<String> {
+        self.missing_acks(reader).filter(|_| !self.excused.swap(true, Relaxed))
+    }
+
+    /// What to tell a user who has acked nothing, or has read to the end and left some out.
+    fn missing_acks(&self, reader: &ackline::Reader) -> Option<String> {
         let stats = reader.stats();
         let (handed, settled) = (stats.delivered, stats.acked + stats.stale_acks);
         // On a queue a nacked message is handed over anew.
@@ -70,7 +76,7 @@ impl Origin {
             }
             _ => return None,
         };
-        (reader.stores_acks() && !self.excused.swap(true, Relaxed)).then(|| {
+        (reader.stores_acks() && !self.excused.load(Relaxed)).then(|| {
             format!(
                 "{}: {count} will come again. Iteration never acks: call ack() on each message or \
                  batch, or use run().",
@@ -157,7 +163,7 @@ impl Reader {
             match open.take(1)? {
                 Taken::Batch(batch) => return Ok(Some(open.message(batch))),
                 Taken::End => return Ok(None),
-                Taken::Nothing => self.ready()?.block(py, None)?,
+                Taken::Nothing => self.ready(false)?.block(py, None)?,
             };
         }
     }
@@ -187,14 +193,19 @@ impl Reader {
         Ok(Batch::new(parts, self.0.get()?.origin.clone()))
     }
 
-    /// Waits until a take may find something. It takes nothing itself.
-    fn ready(&self) -> PyResult<Call> {
+    /// Waits until a take may find something. It takes nothing itself. With `gathering`, the user
+    /// has not seen the messages taken so far, and so cannot have acked them.
+    fn ready(&self, gathering: bool) -> PyResult<Call> {
         let (reader, origin) = (self.0.get()?.reader.clone(), self.0.data().origin.clone());
         Ok(Call::unit(async move {
             // A queue that keeps order gives no more until what it gave is acked.
-            let unacked = !origin.excused.load(Relaxed) && reader.stats().acked == 0;
-            if unacked && tokio::time::timeout(PATIENCE, reader.ready()).await.is_err() {
-                origin.forgotten_acks(&reader).inspect(|note| tracing::warn!("{note}"));
+            if !gathering
+                && reader.stats().acked == 0
+                && tokio::time::timeout(PATIENCE, reader.ready()).await.is_err()
+                && let Some(note) = origin.missing_acks(&reader)
+                && !origin.told_while_waiting.swap(true, Relaxed)
+            {
+                tracing::warn!("{note}");
             }
             reader.ready().await;
             Ok(())

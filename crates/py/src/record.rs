@@ -82,7 +82,7 @@ pub fn label(what: &str, value: &Bound<'_, PyAny>) -> PyResult<Option<Vec<u8>>> 
     if let Some(bytes) = binary(value)? {
         return Ok(Some(bytes.as_bytes().into()));
     }
-    let text = json_dump::scalar_text(what, value)?;
+    let Some(text) = json_dump::scalar_text(what, value)? else { return Ok(None) };
     // pandas turns integers into floats, and a key must not change with that.
     let whole = text.strip_suffix(".0").filter(|_| value.is_instance_of::<PyFloat>());
     Ok(Some(whole.unwrap_or(&text).into()))

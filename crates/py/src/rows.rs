@@ -4,8 +4,10 @@
 
 use std::collections::VecDeque;
 
-use ackline::{Batch, BatchBuilder, MessageBatch, TimeUnit};
-use ackline_table::{RecordBatch, RowOptions, arrow_array::ffi_stream::RecordBatchStreamReader};
+use ackline::{Batch, BatchBuilder, MessageBatch, RecordRef, Time, TimeUnit};
+use ackline_table::{
+    RecordBatch, RowError, RowOptions, arrow_array::ffi_stream::RecordBatchStreamReader,
+};
 use parking_lot::Mutex;
 use pyo3::{
     prelude::*,
@@ -16,7 +18,7 @@ use crate::{
     arguments::time_in_data,
     call::Turn,
     error::{self, OrRaise, named, raise, usage, wrong_type},
-    json_dump::Limits,
+    json_dump::{Limits, scalar_text},
     record::{Converter, Extras, label},
     settings::{Settings, text},
     table::{arrow_failure, import_stream},
@@ -162,27 +164,29 @@ impl Shape {
     fn add(&mut self, item: &Bound<'_, PyAny>, chunk: &mut BatchBuilder) -> PyResult<()> {
         let field = |name: &Option<String>| name.as_ref().map(|name| field(item, name)).transpose();
         let key = field(&self.fields.key)?.map(|key| label("a key", &key)).transpose()?.flatten();
-        let time = field(&self.fields.time)?.filter(|time| !time.is_none());
-        let time =
-            time.map(|time| time_in_data("a time", &time, self.fields.time_unit)).transpose()?;
+        let time = field(&self.fields.time)?.map(|time| self.time(&time)).transpose()?.flatten();
         self.converter.convert(item, &self.extras, |record| {
             let (key, time) = (key.as_deref().or(record.key), time.or(record.time));
-            chunk.push(ackline::RecordRef { key, time, ..record });
+            chunk.push(RecordRef { key, time, ..record });
         })
     }
 
-    fn add_table(
-        &self,
-        table: &RecordBatch,
-        made: &mut VecDeque<Batch>,
-    ) -> Result<(), ackline_table::RowError> {
+    /// A missing value, such as `None` or `NaT`, is no time.
+    fn time(&self, value: &Bound<'_, PyAny>) -> PyResult<Option<Time>> {
+        match time_in_data("a time", value, self.fields.time_unit) {
+            Err(_) if matches!(scalar_text("a time", value), Ok(None)) => Ok(None),
+            time => time.map(Some),
+        }
+    }
+
+    fn add_table(&self, table: &RecordBatch, made: &mut VecDeque<Batch>) -> Result<(), RowError> {
         let table = without_row_numbers(table);
         let mut add = |table: &RecordBatch| {
             let batches = ackline_table::to_messages(table, &self.fields)?;
             made.extend(batches.into_iter().map(|batch| self.extras.over_all(batch)));
             Ok(())
         };
-        add(&table).or_else(|error: ackline_table::RowError| {
+        add(&table).or_else(|error: RowError| {
             add(&table.slice(0, error.row.unwrap_or(0)))?;
             Err(error)
         })

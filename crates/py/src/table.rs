@@ -8,7 +8,7 @@ use ackline_table::{
     arrow_array::{
         RecordBatchIterator,
         ffi::FFI_ArrowSchema,
-        ffi_stream::{RecordBatchStreamReader, FFI_ArrowArrayStream},
+        ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader},
     },
     arrow_schema::{ArrowError, Schema, SchemaRef},
 };

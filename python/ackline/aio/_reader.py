@@ -39,12 +39,12 @@ class Reader(Opening[_native.Reader], ReaderSettings):
         with contextlib.closing(steps):
             while True:
                 try:
-                    seconds = next(steps)
+                    ready, seconds = next(steps)
                 except StopIteration as end:
                     return end.value  # type: ignore[no-any-return]
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(seconds):
-                        await finish(self._opened().ready())
+                        await finish(ready)
 
     def __aiter__(self) -> Self:
         return self
@@ -55,7 +55,7 @@ class Reader(Opening[_native.Reader], ReaderSettings):
         if self._turn.over():
             await asyncio.sleep(0)
         while (message := native.take()) is None:
-            await finish(native.ready())
+            await finish(native.ready(False))
         if message is False:
             raise StopAsyncIteration
         return message
@@ -63,7 +63,7 @@ class Reader(Opening[_native.Reader], ReaderSettings):
     async def next(self, timeout: Duration | None = None) -> Message | None:
         """See `ackline.Reader.next`."""
         native = self._native or await self._open()
-        return await self._follow(first_of(native.take, timeout))
+        return await self._follow(first_of(native, native.take, timeout))
 
     async def next_batch(
         self,
