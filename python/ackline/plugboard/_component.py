@@ -14,8 +14,10 @@ from plugboard.component import Component, IOController
 from plugboard.connector import Connector
 from plugboard.exceptions import IOSetupError
 
+from .. import _native
 from .._address import Address, RetryPolicy, _parse, require_positive
 from .._errors import UsageError, wrong_type
+from .._types import Duration
 
 Fields: TypeAlias = Sequence[str] | Mapping[str, str]
 """The names of the fields, or a field's name for each name in the messages."""
@@ -145,6 +147,11 @@ def _build(kind: type[StreamComponent], arguments: Dict) -> StreamComponent:
 
 def _plain(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def period(name: str, value: Duration) -> float:
+    """The seconds between the turns of a loop, which must not take the event loop for itself."""
+    return max(_native.seconds(name, value), 0.001)
 
 
 def require_one_of(name: str, value: object, *choices: str) -> object:

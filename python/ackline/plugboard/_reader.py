@@ -12,7 +12,7 @@ from plugboard.connector.channel import CHAN_CLOSE_MSG
 from plugboard.exceptions import NotInitialisedError
 from plugboard.schemas import Status
 
-from .. import _native, aio
+from .. import aio
 from .._address import Address, require_positive
 from .._errors import DataError, TimeoutError, UsageError
 from .._extending import Backend
@@ -20,7 +20,7 @@ from .._native import Message
 from .._process import log
 from .._types import Duration
 from ._acks import Acks, OnceSent, OnceWritten, OnSuccess, Sent, withdraw_offers
-from ._component import Dict, Fields, PerStep, Retry, StreamComponent, require_one_of
+from ._component import Dict, Fields, PerStep, Retry, StreamComponent, period, require_one_of
 from ._path import Path
 
 
@@ -82,7 +82,7 @@ class MessageDataReader(StreamComponent):
         if max_ahead is None:
             max_ahead = 16 if self._batches else 1_000
         self._max_ahead = require_positive("max_ahead", max_ahead)
-        self._patience = _native.seconds("idle_poll_delay", idle_poll_delay)
+        self._patience = period("idle_poll_delay", idle_poll_delay)
         self._members = {key: field for key, field in self._fields.items() if field != key_field}
         self._data_field = self._members.get("data")
         if not parse_json and self._data_field is None:

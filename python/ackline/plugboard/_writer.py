@@ -10,13 +10,13 @@ from typing import Any
 from plugboard.exceptions import NotInitialisedError
 from plugboard.schemas import Status
 
-from .. import _native, aio
+from .. import aio
 from .._address import Address
 from .._errors import DataError, Error, UsageError, wrong_type
 from .._record import Record
 from .._types import Duration
 from ._acks import OnceWritten, offers_to
-from ._component import Fields, PerStep, Retry, StreamComponent
+from ._component import Fields, PerStep, Retry, StreamComponent, period
 from ._path import PROGRESS
 
 
@@ -72,7 +72,7 @@ class MessageDataWriter(StreamComponent):
             key_field,
             keywords,
         )
-        self._interval = _native.seconds("flush_interval", flush_interval)
+        self._interval = period("flush_interval", flush_interval)
         if self._options.setdefault("on_failure", "stop") != "stop":
             raise UsageError("on_failure cannot be changed, since a failed send fails the run")
         if self._chunk_size is not None:
