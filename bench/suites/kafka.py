@@ -50,11 +50,28 @@ class Broker:
         return [self.bench.ackline, "write", self.address(topic), self.bench.messages(self.count)]
 
     def ackline_read(self) -> Command:
-        return [self.bench.ackline, "read", self.address(self.full), "-g", next(self.names), "--ack"]
+        return [
+            self.bench.ackline,
+            "read",
+            self.address(self.full),
+            "-g",
+            next(self.names),
+            "--ack",
+        ]
 
     def write(self, client: str) -> Sample:
         topic, messages = self.create(), self.bench.messages(self.count)
-        kcat: Command = ["kcat", "-P", "-b", self.hosts, "-t", topic, *SAME_DURABILITY, "-l", messages]
+        kcat: Command = [
+            "kcat",
+            "-P",
+            "-b",
+            self.hosts,
+            "-t",
+            topic,
+            *SAME_DURABILITY,
+            "-l",
+            messages,
+        ]
         usage = self.bench.run(kcat if client == "kcat" else self.ackline_write(topic))
         info = self.bench.run([self.bench.ackline, "info", self.address(topic), "--json"])
         self.bench.run([self.bench.ackline, "delete", self.address(topic), "--yes"])
@@ -74,7 +91,9 @@ class Broker:
 
     def mq_bridge_read(self) -> Sample:
         script = ROOT / "bench/peers/mq_bridge_kafka.py"
-        usage = self.bench.run([sys.executable, script, self.hosts, self.full, next(self.names), self.count])
+        usage = self.bench.run(
+            [sys.executable, script, self.hosts, self.full, next(self.names), self.count]
+        )
         messages, wall, seconds = json.loads(usage.output)
         return Sample(messages, wall, seconds, usage.peak_mib)
 

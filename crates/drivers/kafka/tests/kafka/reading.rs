@@ -1,5 +1,6 @@
 //! Reading without a group: ends, holes, start points and what can go wrong under a reader.
 
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ackline_core::*;
@@ -170,6 +171,25 @@ async fn a_position_whose_message_was_replaced_is_refused() {
     assert_error(result, ErrorKind::Cursor, &["offset 1 of partition 0"]);
     let result = topic.source(from(mark(0, 4))).await.read_to(&[mark(0, 3)]).await;
     assert_error(result, ErrorKind::Cursor, &["past the end"]);
+}
+
+#[tokio::test]
+async fn a_damaged_batch_stops_the_reader_and_is_never_skipped() {
+    let topic = Topic::new(1, "").await;
+    let sink = topic.sink().await;
+    for value in ["before", "damaged", "after"] {
+        store(&*sink, &[Record::new(value)]).await;
+    }
+    let stored = std::fs::read(topic.segment()).unwrap();
+    let place = stored.windows(7).position(|bytes| bytes == b"damaged").unwrap();
+    let file = std::fs::File::options().write(true).open(topic.segment()).unwrap();
+    file.write_all_at(b"D", place as u64).unwrap();
+
+    let mut tap = topic.source(SourceSpec::default()).await;
+    let result = tap.read_to(&[mark(0, 3)]).await;
+    assert_error(result, ErrorKind::Corrupt, &["partition 0 at offset 1"]);
+    assert_eq!(tap.values(), ["before"]);
+    assert!(tap.step(1).await.is_err());
 }
 
 #[tokio::test]

@@ -151,6 +151,11 @@ impl Topic {
         until("the setting shows", shows).await;
     }
 
+    /// The shared broker's file for the start of partition 0.
+    pub fn segment(&self) -> String {
+        format!("{}/data1/{}-0/{:020}.log", shared("_CERTS"), self.name, 0)
+    }
+
     pub async fn trim_before(&self, before: Mark) {
         let spec = TrimSpec { before: vec![before], force: true, ..TrimSpec::default() };
         patiently(|| self.driver.trim(&spec)).await.unwrap();

@@ -63,10 +63,7 @@ async fn every_codec_crosses_to_and_from_kcat() {
     let line = |codec: &str| codec.repeat(500);
     let codecs = ["none", "gzip", "snappy", "lz4", "zstd"];
     for codec in codecs {
-        let size = || {
-            let segment = format!("{}/data1/{}-0/{:020}.log", shared("_CERTS"), topic.name, 0);
-            std::fs::metadata(segment).unwrap().len()
-        };
+        let size = || std::fs::metadata(topic.segment()).unwrap().len();
         let before = size();
         topic.with(&format!("compression.type={codec}")).write(&[Record::new(line(codec))]).await;
         assert_eq!(size() - before < 500, codec != "none", "{codec} on the broker's disk");
