@@ -181,7 +181,7 @@ pub struct QueueDriver {
 #[async_trait]
 impl Driver for QueueDriver {
     fn name(&self) -> &str {
-        &self.target.shown
+        self.target.shown.as_str()
     }
 
     fn capabilities(&self) -> Capabilities {

@@ -134,7 +134,7 @@ pub struct TopicDriver {
 #[async_trait]
 impl Driver for TopicDriver {
     fn name(&self) -> &str {
-        &self.target.shown
+        self.target.shown.as_str()
     }
 
     fn capabilities(&self) -> Capabilities {
