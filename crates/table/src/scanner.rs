@@ -240,7 +240,7 @@ impl<'a> Scanner<'a> {
                 b't' => self.literal("true")?,
                 b'f' => self.literal("false")?,
                 b'n' => self.literal("null")?,
-                _ => drop(self.number()?),
+                _ => _ = self.number()?,
             }
             while !entered && let Some(&closer) = scratch.last() {
                 entered = self.more(closer)?;
