@@ -20,7 +20,7 @@ from ._batch import Batch, TableOptions
 from ._errors import (
     ClosedError,
     ConflictError,
-    ConnectionError,
+    ConnectionError as ConnectionError,
     CorruptError,
     CursorError,
     DataError,
@@ -38,13 +38,13 @@ from ._errors import (
     StalledError,
     StorageError,
     TableWarning,
-    TimeoutError,
+    TimeoutError as TimeoutError,
     TooLargeError,
     TransientError,
     UnackedWarning,
     UnsupportedError,
     UsageError,
-    Warning,
+    Warning as Warning,
     WrongTypeError,
 )
 from ._extending import Backend, Codec
@@ -74,7 +74,6 @@ __all__ = [
     "ClosedError",
     "Codec",
     "ConflictError",
-    "ConnectionError",
     "CorruptError",
     "CursorError",
     "Damage",
@@ -114,7 +113,6 @@ __all__ = [
     "Table",
     "TableOptions",
     "TableWarning",
-    "TimeoutError",
     "TooLargeError",
     "TransientError",
     "TrimReport",
@@ -122,7 +120,6 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "VerifyReport",
-    "Warning",
     "Writer",
     "WriterStats",
     "WrongTypeError",
@@ -131,7 +128,8 @@ __all__ = [
     "ls",
 ]
 
-for _name in __all__:
+# These three are not in `__all__`, where a star import would let them hide the built-in ones.
+for _name in [*__all__, "ConnectionError", "TimeoutError", "Warning"]:
     if isinstance(_public := globals()[_name], type) and _public.__module__ != __name__:
         _public.__module__ = __name__
 

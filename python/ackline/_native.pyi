@@ -1,5 +1,6 @@
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from datetime import datetime
+from types import GenericAlias
 from typing import Any, Generic, Literal, Self, TypeVar, final, overload
 
 from ._errors import Error
@@ -192,6 +193,7 @@ class Bell:
 
 @final
 class Call(Generic[_T]):
+    def __class_getitem__(cls, key: Any) -> GenericAlias: ...
     @overload
     def wait(self, timeout: None = None) -> _T: ...
     @overload

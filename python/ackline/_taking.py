@@ -35,7 +35,7 @@ def first_of(
 def batch_of(
     reader: _native.Reader, size: int | None, linger: Duration | None, timeout: Duration | None
 ) -> Steps[Batch | None]:
-    room = sys.maxsize if size is None else require_positive("size", size)
+    room = sys.maxsize if size is None else min(require_positive("size", size), sys.maxsize)
     seconds = None if linger is None else _native.seconds("linger", linger)
     first = yield from first_of(reader, lambda: reader.take_batch(room), timeout)
     if first is None or seconds is None:

@@ -214,6 +214,13 @@ async def test_a_plain_handler_gets_a_thread_and_a_wrapped_coroutine_is_awaited(
     assert seen == [("plain", False)] * 3 + [("lambda", True)] * 3 + [("partial", True)] * 3
 
 
+async def test_plain_handlers_get_as_many_threads_as_the_concurrency():
+    fill("s", 40)
+    together = threading.Barrier(40)
+    report = await aio.Reader("s").run(lambda _: together.wait(60), concurrency=40, max_attempts=1)
+    assert report.handled == 40
+
+
 async def test_a_forgotten_await_in_a_handler_is_an_error_and_acks_nothing():
     fill("s", 2)
 

@@ -183,6 +183,17 @@ def test_filters_skip_messages_and_the_group_passes_them():
     assert (numbers(batch), reader.stats().skipped, unacked("s")) == ([0, 4, 6], 9, [])
 
 
+def test_a_filter_function_in_a_shared_group_can_leave_the_rest_for_others():
+    fill("s", 4)
+    options = {"group": "g", "shared": True}
+    odd = {"filter": lambda record: int(record.value[-2:-1]) % 2, "unmatched": "release"}
+    for filters, expected in [({**odd, "limit": 2}, [1, 3]), ({}, [0, 2])]:
+        with ackline.Reader("s", **options, **filters) as reader:
+            batch = reader.read_all()
+            batch.ack()
+        assert sorted(numbers(batch)) == expected
+
+
 def test_a_rewind_replays_through_the_filter_and_keeps_the_commit():
     fill("s", 4, key_field="n")
     for scope, expected in [("all", [(1, True)]), (None, [(1, True), (3, False)])]:
