@@ -112,6 +112,15 @@ impl Driver for Log {
         Ok(position.into_iter().map(mark).collect())
     }
 
+    async fn last_before(&self, time: Time) -> Result<Option<Vec<Mark>>> {
+        self.with_stream(move |stream| {
+            let head = stream.head()?;
+            let offset = seek::last_before(&stream, &head, time.nanos())?;
+            Ok(Some(vec![mark(seek::position(&stream, &head, offset)?)]))
+        })
+        .await
+    }
+
     async fn list(&self) -> Result<Vec<Listing>> {
         self.run(list).await
     }

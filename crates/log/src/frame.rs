@@ -8,7 +8,7 @@ use std::ops::{Range, RangeInclusive};
 use ackline_core::{Batch, BatchParts, Bytes, Column};
 use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
 
-pub(crate) const HEADER: usize = 64;
+pub(crate) const HEADER: usize = 72;
 pub(crate) const MAGIC: [u8; 3] = *b"\xacKF";
 
 /// The body has this column. The bits below it stand for values, keys and headers.
@@ -43,6 +43,8 @@ pub(crate) struct Header {
     pub append: i64,
     /// The latest event time in it.
     pub event: i64,
+    /// The earliest.
+    pub least: i64,
     pub stamp: Stamp,
 }
 
@@ -56,6 +58,7 @@ impl Header {
             count: offsets.end - offsets.start,
             append,
             event: i64::MIN,
+            least: i64::MAX,
             ..Self::default()
         }
     }
@@ -80,12 +83,13 @@ impl Header {
         bytes[..3].copy_from_slice(&MAGIC);
         bytes[3] = self.flags;
         bytes[4..8].copy_from_slice(&self.body_len.to_le_bytes());
-        let Self { offset, count, append, event, stamp, .. } = *self;
-        let words = [offset, count, append as u64, event as u64, stamp.producer, stamp.sequence];
-        bytes[8..56].copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
-        bytes[56..60].copy_from_slice(&self.body_crc.to_le_bytes());
+        let Self { offset, count, append, event, least, stamp, .. } = *self;
+        let [append, event, least] = [append, event, least].map(|time| time as u64);
+        let words = [offset, count, append, event, least, stamp.producer, stamp.sequence];
+        bytes[8..64].copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        bytes[64..68].copy_from_slice(&self.body_crc.to_le_bytes());
         let checksum = Self::checksum(&bytes, at);
-        bytes[60..].copy_from_slice(&checksum.to_le_bytes());
+        bytes[68..].copy_from_slice(&checksum.to_le_bytes());
         bytes
     }
 
@@ -94,7 +98,7 @@ impl Header {
         let bytes: &[u8; HEADER] = bytes.first_chunk()?;
         let half = |at: usize| u32::from_le_bytes(bytes.as_chunks().0[at / 4]);
         let word = |at: usize| u64::from_le_bytes(bytes.as_chunks().0[at / 8]);
-        if bytes[..3] != MAGIC || half(60) != Self::checksum(bytes, at) {
+        if bytes[..3] != MAGIC || half(68) != Self::checksum(bytes, at) {
             return None;
         }
         let header = Self {
@@ -104,8 +108,9 @@ impl Header {
             count: word(16),
             append: word(24) as i64,
             event: word(32) as i64,
-            stamp: Stamp { producer: word(40), sequence: word(48) },
-            body_crc: half(56),
+            least: word(40) as i64,
+            stamp: Stamp { producer: word(48), sequence: word(56) },
+            body_crc: half(64),
         };
         // Every row takes some bytes of the body.
         let most = if header.is_gap() { u64::MAX } else { u64::from(header.body_len) };
@@ -115,9 +120,9 @@ impl Header {
     }
 
     fn checksum(bytes: &[u8; HEADER], at: u64) -> u32 {
-        let mut covered = [0; 68];
-        covered[..60].copy_from_slice(&bytes[..60]);
-        covered[60..].copy_from_slice(&at.to_le_bytes());
+        let mut covered = [0; 76];
+        covered[..68].copy_from_slice(&bytes[..68]);
+        covered[68..].copy_from_slice(&at.to_le_bytes());
         crc32_iscsi(&covered)
     }
 
@@ -201,6 +206,8 @@ impl Draft {
         }
         let event = times.iter().copied().fold(Batch::NO_TIME, i64::max);
         let untimed = event == Batch::NO_TIME || times.contains(&Batch::NO_TIME);
+        let timed = times.iter().copied().filter(|time| *time != Batch::NO_TIME);
+        let least = timed.fold(i64::MAX, i64::min);
         // With at least one table, a body's length bounds the memory that decoding it takes.
         if event != Batch::NO_TIME || flags == 0 {
             flags |= TIMES;
@@ -212,13 +219,17 @@ impl Draft {
         data.iter().for_each(|part| digest.update(part));
         let (body_len, body_crc) = (digest.get_amount() as u32, digest.finalize() as u32);
         let count = batch.len() as u64;
-        let header = Header { flags, body_len, body_crc, count, event, stamp, ..Header::default() };
+        let header =
+            Header { flags, body_len, body_crc, count, event, least, stamp, offset: 0, append: 0 };
         Self { header, untimed, tables, data }
     }
 
     pub fn header(&self, offset: u64, append: i64) -> Header {
-        let event = if self.untimed { self.header.event.max(append) } else { self.header.event };
-        Header { offset, append, event, ..self.header }
+        let mut header = Header { offset, append, ..self.header };
+        if self.untimed {
+            (header.event, header.least) = (header.event.max(append), header.least.min(append));
+        }
+        header
     }
 
     pub fn body(&self) -> [&[u8]; 4] {

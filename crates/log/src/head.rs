@@ -16,15 +16,34 @@ pub(crate) struct Point {
     /// No earlier message has a later event time. It never falls, so it can be searched by halves
     /// however disordered the times are.
     pub event: i64,
+    /// The most by which an earlier message's time lies below the `event` of its frame's start.
+    pub disorder: u64,
+    /// The earliest event time in this segment so far or, at its start, in the segment before.
+    pub least: i64,
 }
 
 impl Point {
-    pub const ORIGIN: Self = Self { segment: 0, byte: 0, offset: 0, append: 0, event: i64::MIN };
+    pub const WORDS: usize = 7;
+
+    pub const ORIGIN: Self = Self {
+        segment: 0,
+        byte: 0,
+        offset: 0,
+        append: 0,
+        event: i64::MIN,
+        disorder: 0,
+        least: i64::MAX,
+    };
 
     /// The start of a segment, when nothing is known of what came before.
     pub fn unknown(segment: u64) -> Self {
-        let event = if segment == 0 { i64::MIN } else { i64::MAX };
-        Self { segment, byte: 0, offset: segment, append: 0, event }
+        let start = Self { segment, offset: segment, ..Self::ORIGIN };
+        if segment == 0 { start } else { Self { event: i64::MAX, ..start.disordered() } }
+    }
+
+    /// The same place, after messages whose times may have been in any order.
+    pub fn disordered(self) -> Self {
+        Self { disorder: u64::MAX, least: i64::MIN, ..self }
     }
 
     /// The point after the frame that starts here.
@@ -35,6 +54,8 @@ impl Point {
             offset: frame.end(),
             append: frame.append,
             event: self.event.max(frame.event),
+            disorder: self.disorder.max(self.event.abs_diff(frame.least.min(self.event))),
+            least: if self.byte == 0 { frame.least } else { self.least.min(frame.least) },
         }
     }
 
@@ -43,12 +64,15 @@ impl Point {
         Self { segment: self.offset, byte: 0, ..self }
     }
 
-    pub fn to_words(self) -> [u64; 5] {
-        [self.segment, self.byte, self.offset, self.append as u64, self.event as u64]
+    pub fn to_words(self) -> [u64; Self::WORDS] {
+        let Self { segment, byte, offset, append, event, disorder, least } = self;
+        [segment, byte, offset, append as u64, event as u64, disorder, least as u64]
     }
 
-    pub fn from_words([segment, byte, offset, append, event]: [u64; 5]) -> Self {
-        Self { segment, byte, offset, append: append as i64, event: event as i64 }
+    pub fn from_words(words: [u64; Self::WORDS]) -> Self {
+        let [segment, byte, offset, append, event, disorder, least] = words;
+        let [append, event, least] = [append, event, least].map(|time| time as i64);
+        Self { segment, byte, offset, append, event, disorder, least }
     }
 }
 
@@ -76,7 +100,7 @@ pub(crate) struct Head {
 }
 
 impl Head {
-    pub const WORDS: usize = 13;
+    pub const WORDS: usize = 17;
 
     /// The head of a stream that is synced up to `end`, and has nothing after it.
     pub fn at(end: Point) -> Self {
@@ -85,9 +109,9 @@ impl Head {
 
     pub fn to_words(self) -> [u64; Self::WORDS] {
         let mut words = [0; Self::WORDS];
-        (words[0], words[1], words[12]) = (self.version, self.state as u64, self.length);
-        words[2..7].copy_from_slice(&self.end.to_words());
-        words[7..12].copy_from_slice(&self.synced.to_words());
+        (words[0], words[1], words[16]) = (self.version, self.state as u64, self.length);
+        words[2..9].copy_from_slice(&self.end.to_words());
+        words[9..16].copy_from_slice(&self.synced.to_words());
         words
     }
 
@@ -98,7 +122,7 @@ impl Head {
             2 => State::Deleted,
             _ => State::Unsettled,
         };
-        Self { version: words[0], state, end: point(2), synced: point(7), length: words[12] }
+        Self { version: words[0], state, end: point(2), synced: point(9), length: words[16] }
     }
 }
 
@@ -116,12 +140,14 @@ impl Floor {
         Self { offset: frame.offset, frame }
     }
 
-    pub fn to_words(self) -> [u64; 7] {
-        let [segment, byte, offset, append, event] = self.frame.to_words();
-        [0, self.offset, segment, byte, offset, append, event]
+    pub fn to_words(self) -> [u64; 9] {
+        let mut words = [0; 9];
+        words[1] = self.offset;
+        words[2..].copy_from_slice(&self.frame.to_words());
+        words
     }
 
-    pub fn from_words([_version, offset, frame @ ..]: [u64; 7]) -> Self {
+    pub fn from_words([_version, offset, frame @ ..]: [u64; 9]) -> Self {
         Self { offset, frame: Point::from_words(frame) }
     }
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 const SPACING: u64 = 64 << 10;
-const ENTRY: usize = words::size(5);
+const ENTRY: usize = words::size(Point::WORDS);
 
 pub(crate) fn name(segment: u64) -> String {
     format!("{segment:020}.idx")

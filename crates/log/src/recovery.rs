@@ -69,7 +69,7 @@ pub(crate) fn survey(stream: &Stream) -> Result<Survey> {
             // A frame written after a sync proves that what lies before it was confirmed. Then
             // this is damage, which stays for readers to report, and not a torn tail.
             Err(_) => match segment.search(end, |header| header.flags & AFTER_SYNC != 0)? {
-                Some(next) => next,
+                Some(next) => next.disordered(),
                 None => break,
             },
         };

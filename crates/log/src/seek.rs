@@ -143,6 +143,46 @@ pub(crate) fn offset_at(stream: &Stream, head: &Head, clock: Clock, time: i64) -
     Ok(head.end.offset)
 }
 
+/// An offset from which on no message has an event time before `time`.
+pub(crate) fn last_before(stream: &Stream, head: &Head, time: i64) -> Result<u64> {
+    // Behind a frame that has reached `time` plus the greatest disorder, none falls below `time`.
+    let mut bound = head.end.offset;
+    if let Some(safe) = time.checked_add_unsigned(head.end.disorder)
+        && head.end.disorder != u64::MAX
+    {
+        let first = offset_at(stream, head, Clock::Event, safe)?;
+        let frame = Walk::to_offset(stream, head, first)?.header(stream, head)?;
+        bound = frame.map_or(bound, |frame| frame.end());
+    }
+
+    // One stray time makes the disorder large for good. Whole segments can still be ruled out.
+    let floor = stream.floor()?;
+    let mut segments = segment::list(stream.dir())?;
+    segments.retain(|segment| (floor.frame.segment..bound).contains(segment));
+    for segment in segments.into_iter().rev() {
+        if least_in(stream, head, floor.frame, segment)? < time {
+            break;
+        }
+        bound = segment;
+    }
+    Ok(bound.max(floor.offset))
+}
+
+/// The earliest event time in a segment, from its last index entry and the frames after that.
+fn least_in(stream: &Stream, head: &Head, floor: Point, segment: u64) -> Result<i64> {
+    if segment == head.end.segment {
+        return Ok(head.end.least);
+    }
+    let entry = index::last(stream.dir(), segment, |_| true)?.unwrap_or(Point::unknown(segment));
+    let mut walk = Walk::new(stream, if entry.offset > floor.offset { entry } else { floor })?;
+    while let Some(header) = walk.header(stream, head)?
+        && walk.at.segment == segment
+    {
+        walk.pass(&header);
+    }
+    Ok(walk.at.least)
+}
+
 /// The place before `offset`, with the append time of the message before it if that is kept.
 pub(crate) fn position(stream: &Stream, head: &Head, offset: u64) -> Result<Position> {
     let Some(before) = offset.checked_sub(1) else { return Ok(Position::at(0)) };

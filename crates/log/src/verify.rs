@@ -107,17 +107,18 @@ impl Scan<'_> {
         later.retain(|segment| first < *segment && *segment < last);
         later.extend((first < last).then_some(last));
         // The times of trimmed messages no longer count, which can make a search shorter.
-        let mut at = Point { event: i64::MIN, ..self.floor.frame };
+        let mut at = Point { event: i64::MIN, disorder: 0, ..self.floor.frame };
         for next in later {
             at = self.segment(at, next)?.rolled();
         }
         let end = self.segment(at, self.head.end.offset)?;
 
-        if self.mode == Mode::Repair && end.event != self.head.end.event {
+        let end = Point { byte: self.head.end.byte, append: self.head.end.append, ..end };
+        if self.mode == Mode::Repair && end != self.head.end {
             let held = self.stream.hold(APPEND_LOCK)?;
             let mut head = self.stream.head()?;
             if head == self.head && head.synced == head.end {
-                (head.end.event, head.synced.event) = (end.event, end.event);
+                (head.end, head.synced) = (end, end);
                 self.stream.publish(&mut head, &held)?;
             }
         }

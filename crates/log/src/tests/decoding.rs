@@ -50,7 +50,9 @@ fn a_frame_gives_back_its_messages_but_only_in_its_own_place() {
             record.time.get_or_insert(Time::from_nanos(APPEND));
         }
         let latest = records.iter().filter_map(|record| record.time).max().unwrap();
-        assert_eq!(Header::decode(&frame, AT).unwrap().event, latest.nanos());
+        let earliest = records.iter().filter_map(|record| record.time).min().unwrap();
+        let header = Header::decode(&frame, AT).unwrap();
+        assert_eq!((header.least, header.event), (earliest.nanos(), latest.nanos()));
         assert_eq!(decode(&frame, AT), Some(records));
         assert_eq!(decode(&frame, AT + 1), None);
     }

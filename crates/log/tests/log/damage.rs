@@ -34,7 +34,7 @@ async fn assert_reported_and_repaired(log: &Log, lost: Range<u64>) {
 
 #[tokio::test]
 async fn bytes_cut_off_the_newest_segment_stop_writers_until_a_repair() {
-    for (cut, lost) in [(7, 50..60), (1104, 50..60), (1110, 40..60), (2208, 40..60)] {
+    for (cut, lost) in [(7, 50..60), (1112, 50..60), (1118, 40..60), (2224, 40..60)] {
         let log = sixty().await;
         let newest = &log.segments()[2];
         resize(newest, len(newest) - cut);
@@ -63,13 +63,13 @@ async fn an_unconfirmed_tail_is_set_aside_with_no_manual_step() {
 #[tokio::test]
 async fn a_flipped_byte_costs_its_frame_and_no_more() {
     for (segment, byte, lost) in
-        [(0, 0, 0..10), (1, 1500, 30..40), (1, 1110, 30..40), (2, 9, 40..50), (2, 2207, 50..60)]
+        [(0, 0, 0..10), (1, 1500, 30..40), (1, 1118, 30..40), (2, 9, 40..50), (2, 2223, 50..60)]
     {
         let log = sixty().await;
         let file = &log.segments()[segment];
         flip(file, byte);
         let frame =
-            fs::read(file).unwrap().chunks(1104).nth(byte as usize / 1104).unwrap().to_vec();
+            fs::read(file).unwrap().chunks(1112).nth(byte as usize / 1112).unwrap().to_vec();
         assert_reported_and_repaired(&log, lost).await;
         assert_eq!(fs::read(&log.files("aside", ".damaged")[0]).unwrap(), frame);
     }

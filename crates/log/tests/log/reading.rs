@@ -1,6 +1,6 @@
 use std::fs;
 
-use ackline_core::{Clock, ErrorKind, Locate, LogEvent, Record, SourceSpec, Time};
+use ackline_core::{Clock, ErrorKind, Locate, LogEvent, Record, SourceSpec, Time, TrimSpec};
 
 use crate::fixture::*;
 
@@ -84,6 +84,69 @@ async fn a_time_finds_the_first_message_at_or_after_it_with_or_without_the_index
         }
         for (batch, clock) in clocks.iter().enumerate().step_by(10) {
             assert_eq!(log.offset(Locate::Time(Clock::Append, *clock)).await, batch as u64 * 45);
+        }
+    }
+}
+
+async fn write_at_times(log: &Log, times: &[i64], rng: &mut fastrand::Rng) {
+    let (sink, mut rest) = (log.writer(None).await.unwrap(), times);
+    while !rest.is_empty() {
+        let times = rest.split_off(..rest.len().min(rng.usize(1..=20))).unwrap();
+        let timed = |time: &i64| Record::new("x".repeat(100)).time(Time::from_nanos(*time));
+        store(&*sink, 0, &times.iter().map(timed).collect::<Vec<_>>()).await;
+    }
+    sink.close().await.unwrap();
+}
+
+async fn last_before(log: &Log, time: i64) -> usize {
+    log.last_before(Time::from_nanos(time)).await.unwrap().unwrap()[0].position.offset as usize
+}
+
+#[tokio::test]
+async fn no_earlier_time_lies_past_the_last_before_whatever_befalls_the_stream() {
+    for seed in 0..12 {
+        let (log, rng) =
+            (Log::new("segment_bytes=20000&durability=os"), &mut fastrand::Rng::with_seed(seed));
+        let jitter = [0, 300, 5000][seed as usize % 3];
+        let mut times: Vec<i64> = (0..1500).map(|n| n * 10 + rng.i64(-jitter..=jitter)).collect();
+        for _ in 0..seed % 4 {
+            times[rng.usize(..1500)] = [i64::MIN + 1, i64::MAX, rng.i64(0..15_000)][rng.usize(..3)];
+        }
+        for (step, written) in (300..=1500).step_by(300).enumerate() {
+            write_at_times(&log, &times[written - 300..written], rng).await;
+            match (step + seed as usize) % 5 {
+                0 => {
+                    let before = at(rng.u64(..written as u64));
+                    log.trim(&TrimSpec { before, ..TrimSpec::default() }).await.unwrap();
+                }
+                1 => assert!(log.repair().await.unwrap().damage.is_empty()),
+                2 => {
+                    let lost = [log.files("", "head"), log.files("", ".idx")].concat();
+                    lost.iter()
+                        .filter(|_| rng.bool())
+                        .for_each(|file| fs::remove_file(file).unwrap());
+                }
+                _ => {}
+            }
+            let oldest = log.offset(Locate::Oldest).await as usize;
+            for time in (0..20).map(|_| rng.i64(-6000..21_000)).chain([i64::MIN, i64::MAX]) {
+                let bound = last_before(&log, time).await;
+                assert!((oldest..=written).contains(&bound));
+                assert!(times[bound..written].iter().all(|later| *later >= time), "seed {seed}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_last_before_is_a_frame_away_or_after_a_stray_time_a_segment() {
+    for (stray, slack) in [(None, 40), (Some(-1), 220), (Some(i64::MAX), 220)] {
+        let log = Log::new("segment_bytes=20000&durability=os");
+        let mut times: Vec<i64> = (0..2000).collect();
+        times[100] = stray.unwrap_or(100);
+        write_at_times(&log, &times, &mut fastrand::Rng::with_seed(0)).await;
+        for time in (150..2000).step_by(97) {
+            assert!((time..time + slack).contains(&last_before(&log, time as i64).await), "{time}");
         }
     }
 }

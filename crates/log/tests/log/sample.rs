@@ -9,11 +9,6 @@ use ackline_core::{
 
 use crate::fixture::*;
 
-const IDENTITY: &str = "18f5c0b04f84384dd1ecd5908b739d38";
-
-/// The append time of offsets 40 to 44.
-const WRITTEN: i64 = 1_798_555_489_750_421_534;
-
 /// Offsets 0 to 4 are trimmed, and 10 to 19 were damaged and set aside.
 fn plain() -> Vec<Record> {
     let timed = |(record, second): (Record, i64)| record.time(Time::from_millis(second * 1000));
@@ -34,19 +29,27 @@ fn awkward() -> Vec<Record> {
     ]
 }
 
+const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/format-1");
+
 fn sample() -> Log {
-    Log::copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/format-1"))
+    Log::copy_of(Path::new(SAMPLE))
 }
 
 #[tokio::test]
 async fn the_sample_gives_back_its_messages_and_its_history() {
     let log = sample();
+    // Its identity, and the append time of offsets 40 to 44.
+    let facts = std::fs::read_to_string(format!("{SAMPLE}.txt")).unwrap();
+    let (identity, written) = facts.trim().split_once(' ').unwrap();
+    let written: i64 = written.parse().unwrap();
     let mut expected = [&plain()[5..10], &plain()[20..], &awkward()].concat();
-    expected[29].time = Some(Time::from_nanos(WRITTEN));
+    expected[29].time = Some(Time::from_nanos(written));
     assert_eq!(log.read().await, expected);
-    assert_eq!(log.identity().await.unwrap(), IDENTITY);
+    assert_eq!(log.identity().await.unwrap(), identity);
     assert_eq!(log.offset(Locate::Time(Clock::Event, Time::from_millis(32_500))).await, 33);
-    assert_eq!(log.offset(Locate::Time(Clock::Append, Time::from_nanos(WRITTEN))).await, 40);
+    assert_eq!(log.offset(Locate::Time(Clock::Append, Time::from_nanos(written))).await, 40);
+    let bound = log.last_before(Time::from_nanos(-1)).await.unwrap().unwrap();
+    assert_eq!(bound[0].position.offset, 5);
     assert_eq!(log.info().await.unwrap().details["retention"], "1MB");
 
     let report = log.verify().await.unwrap();
@@ -54,7 +57,7 @@ async fn the_sample_gives_back_its_messages_and_its_history() {
     assert_eq!((report.messages, damage), (30, vec![(10..20, true)]));
 
     let mut start = at(0);
-    start[0].position = Position { offset: 42, check: WRITTEN as u64 };
+    start[0].position = Position { offset: 42, check: written as u64 };
     let source = log.reader(SourceSpec { start, ..SourceSpec::default() }).await.unwrap();
     assert_eq!(drain(&*source).await.0, expected[27..]);
 }
