@@ -58,8 +58,13 @@ impl Cursor {
         self.partial
     }
 
+    /// Its place in each shard, in their order.
+    pub fn marks(&self) -> &[Mark] {
+        &self.marks
+    }
+
     /// This cursor, moved in one shard.
-    pub(crate) fn with(mut self, mark: Mark) -> Self {
+    pub fn with(mut self, mark: Mark) -> Self {
         match self.marks.binary_search_by_key(&mark.shard, |known| known.shard) {
             Ok(index) => self.marks[index] = mark,
             Err(index) => self.marks.insert(index, mark),

@@ -65,6 +65,11 @@ impl Stream {
         Self { connect_timeout, ..self }
     }
 
+    /// The start-up limit.
+    pub fn connect_timeout(&self) -> Duration {
+        self.connect_timeout
+    }
+
     /// The address, without options or secrets.
     pub fn name(&self) -> &str {
         self.driver.name()
@@ -189,10 +194,16 @@ impl Stream {
     }
 
     /// A place in every shard, in the order of the shards.
-    pub(crate) async fn locate(&self, at: Locate) -> Result<Vec<Mark>> {
+    pub async fn locate(&self, at: Locate) -> Result<Vec<Mark>> {
         let mut marks = self.call(|| self.driver.locate(&at)).await?;
         marks.sort_by_key(|mark| mark.shard);
         Ok(marks)
+    }
+
+    /// A place in every shard after which no stored message has an earlier time, if the back end
+    /// knows one before the head.
+    pub async fn last_before(&self, time: Time) -> Result<Option<Vec<Mark>>> {
+        self.call(|| self.driver.last_before(time)).await
     }
 
     pub(crate) async fn origin(&self) -> Result<Origin> {

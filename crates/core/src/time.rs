@@ -27,6 +27,12 @@ impl Time {
         self.0
     }
 
+    /// Nanoseconds since 6 January 1980, leap seconds included.
+    pub fn gps_nanos(self) -> i128 {
+        let unix = hifitime::Duration::from_total_nanoseconds(self.0.into());
+        hifitime::Epoch::from_unix_duration(unix).to_gpst_duration().total_nanoseconds()
+    }
+
     /// Milliseconds since 1970, rounded down.
     pub const fn millis(self) -> i64 {
         self.0.div_euclid(1_000_000)

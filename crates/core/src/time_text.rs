@@ -223,6 +223,13 @@ mod tests {
     fn gps_time_counts_the_leap_seconds_of_its_day() {
         assert_eq!(read("gps:0"), "1980-01-06T00:00:00Z");
         assert_eq!(read("gps:1126259462"), "2015-09-14T09:50:45Z");
+        // The leap second at the end of 2016 lies between these two.
+        for (gps, utc) in
+            [(1167264016, "2016-12-31T23:59:59Z"), (1167264018, "2017-01-01T00:00:00Z")]
+        {
+            assert_eq!(read(&format!("gps:{gps}")), utc);
+            assert_eq!(utc.parse::<Time>().unwrap().gps_nanos(), gps * 1_000_000_000);
+        }
     }
 
     #[test]

@@ -20,6 +20,7 @@ mod parquet_reader;
 mod parquet_writer;
 mod rows;
 mod scanner;
+pub mod walk;
 
 pub use arrow_array::{self, RecordBatch};
 pub use arrow_schema;

@@ -1,0 +1,55 @@
+//! The place between two consecutive windows.
+//!
+//! The text is `akw1`, the two times in hexadecimal, the two cursors and a CRC-32C of all that, with
+//! dots between them. Users store it, so this layout is fixed.
+
+use std::{fmt, str::FromStr};
+
+use ackline::{Cursor, Error, ErrorKind, Result, Time};
+
+/// Where consecutive windows go on after a restart.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WindowCursor {
+    /// Where the first window began. A message from before that is not late, but none of ours.
+    pub(crate) start: Time,
+    /// Where the next window begins.
+    pub(crate) since: Time,
+    /// Before the first message that was read ahead.
+    pub(crate) from: Cursor,
+    /// After all that was read. Of what lies before this, only the read-ahead is still owed.
+    pub(crate) seen: Cursor,
+}
+
+impl WindowCursor {
+    fn decode(text: &str) -> Option<Self> {
+        let ["akw1", start, since, from, seen, _] = *text.split('.').collect::<Vec<_>>() else {
+            return None;
+        };
+        let time = |text| Some(Time::from_nanos(u64::from_str_radix(text, 16).ok()? as i64));
+        let (from, seen) = (from.parse().ok()?, seen.parse().ok()?);
+        let cursor = Self { start: time(start)?, since: time(since)?, from, seen };
+        (cursor.to_string() == text).then_some(cursor)
+    }
+}
+
+impl fmt::Display for WindowCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { start, since, from, seen } = self;
+        let body = format!("akw1.{:x}.{:x}.{from}.{seen}", start.nanos(), since.nanos());
+        write!(f, "{body}.{:x}", crc_fast::crc32_iscsi(body.as_bytes()))
+    }
+}
+
+impl FromStr for WindowCursor {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::decode(text.trim_start_matches('\u{feff}').trim()).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Cursor,
+                "the cursor is damaged, cut short, or not that of a window",
+            )
+            .remedy("Give the whole text, as a window gave it")
+        })
+    }
+}

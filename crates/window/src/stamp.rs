@@ -1,0 +1,133 @@
+//! Finding a message's event time, and noticing when all of them look wrong.
+
+use std::{borrow::Cow, ops::Range};
+
+use ackline::{Error, ErrorKind, RecordRef, Result, Time, TimeUnit};
+use ackline_table::walk;
+
+use crate::{EventTime, WindowOptions, channels};
+
+const YEAR_1973: Time = Time::from_millis(100_000_000_000);
+const UNITS: [(TimeUnit, &str); 5] = [
+    (TimeUnit::Gps, "gps"),
+    (TimeUnit::Seconds, "s"),
+    (TimeUnit::Millis, "ms"),
+    (TimeUnit::Micros, "us"),
+    (TimeUnit::Nanos, "ns"),
+];
+
+pub(crate) fn bad(cause: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Data, cause)
+}
+
+pub(crate) fn json<'a>(record: &RecordRef<'a>) -> Result<&'a str> {
+    let value = record.value.ok_or_else(|| bad("its value is null"))?;
+    str::from_utf8(value).map_err(|_| bad("its value is not UTF-8, so it is not JSON"))
+}
+
+/// The JSON text at a path, and the member `features` if that is an object. A member whose whole
+/// name matches wins over a nested one.
+pub(crate) fn lookup<'a>(
+    object: &'a str,
+    path: &str,
+    max_depth: usize,
+) -> Result<(Option<&'a str>, Option<&'a str>)> {
+    let (mut found, mut features) = (None, None);
+    walk::children(object, max_depth, |name, value| {
+        match path.as_bytes().strip_prefix(name) {
+            Some([]) => found = Some(value),
+            Some([b'.', ..]) if found.is_none() && value.starts_with('{') => {
+                found = lookup(value, &path[name.len() + 1..], max_depth)
+                    .ok()
+                    .and_then(|inner| inner.0);
+            }
+            _ => {}
+        }
+        if name == b"features" && value.starts_with('{') {
+            features = Some(value);
+        }
+    })?;
+    Ok((found, features))
+}
+
+/// Reads event times, and remembers enough to judge them as a whole.
+#[derive(Default)]
+pub(crate) struct Stamper {
+    /// The earliest and the latest time so far, each as it was written.
+    extremes: Option<[(Time, String); 2]>,
+    /// The times of the rows that the last message carried.
+    pub rows: Vec<Time>,
+}
+
+impl Stamper {
+    pub fn stamp(&mut self, record: &RecordRef<'_>, options: &WindowOptions) -> Result<Time> {
+        self.rows.clear();
+        let (text, unit): (Cow<'_, str>, _) = match &options.time {
+            EventTime::Message => {
+                let time = record.time.ok_or_else(|| bad("it has no time"))?;
+                if !options.is_gps() {
+                    return Ok(self.note(time, ""));
+                }
+                (time.millis().to_string().into(), Some(TimeUnit::Gps))
+            }
+            EventTime::Header(name) => {
+                let value = record.headers.get(name.as_bytes());
+                let value = value.ok_or_else(|| bad(format!("it has no header `{name}`")))?;
+                (String::from_utf8_lossy(value), options.time_unit)
+            }
+            EventTime::Field(path) => {
+                let (found, features) = lookup(json(record)?, path, options.max_depth)?;
+                let found = found.ok_or_else(|| bad(format!("it has no field `{path}`")))?;
+                if let Some(features) = features {
+                    channels::rows(features, options, |_, _, time| self.rows.extend(time))?;
+                }
+                (walk::text(found), options.time_unit)
+            }
+        };
+        let time = Time::parse(&text, unit).map_err(|error| bad(error.message()))?;
+        Ok(self.note(time, &text))
+    }
+
+    fn note(&mut self, time: Time, text: &str) -> Time {
+        let extremes = self.extremes.get_or_insert_with(|| [0, 1].map(|_| (time, text.to_owned())));
+        let passed = [time < extremes[0].0, time > extremes[1].0];
+        for (extreme, _) in extremes.iter_mut().zip(passed).filter(|pair| pair.1) {
+            extreme.0 = time;
+            text.clone_into(&mut extreme.1);
+        }
+        time
+    }
+
+    /// Refuses times that miss `span` altogether, and look like another unit.
+    pub fn check_unit(&self, span: &Range<Time>, options: &WindowOptions) -> Result<()> {
+        let Some([first, last]) = &self.extremes else { return Ok(()) };
+        let meets = |first: Time, last: Time| first < span.end && last >= span.start;
+        if meets(first.0, last.0) {
+            return Ok(());
+        }
+        let own = options.time == EventTime::Message;
+        let written = |(time, text): &(Time, String)| {
+            if text.is_empty() { time.millis().to_string() } else { text.clone() }
+        };
+        let fits = |(unit, _): &&(TimeUnit, &str)| {
+            let read = |extreme| Time::parse(&written(extreme), Some(*unit)).ok();
+            (!own || [TimeUnit::Gps, TimeUnit::Millis].contains(unit))
+                && read(first).zip(read(last)).is_some_and(|(first, last)| meets(first, last))
+        };
+        let remedy = match UNITS.iter().find(fits) {
+            Some((_, name)) => format!("With the time unit `{name}` they meet it"),
+            None if last.0 < YEAR_1973 && span.start >= YEAR_1973 && own => {
+                "If the messages' times hold GPS seconds, set the time unit to `gps`".to_owned()
+            }
+            None if last.0 < YEAR_1973 && span.start >= YEAR_1973 => {
+                "Check the time unit".to_owned()
+            }
+            None => return Ok(()),
+        };
+        let (example, time) = (written(last), last.0);
+        Err(bad(format!(
+            "the times look like another unit: {example} is read as {time}, far from the window"
+        ))
+        .remedy(remedy))
+    }
+}
