@@ -26,7 +26,7 @@ impl DeadLetters {
             .remedy("Give the dead-letter stream's full address, with file:// if you mean that")
             .on(stream.name()));
         }
-        if stream.is_same_as(source).await {
+        if stream.is_same_as(source).await? {
             return Err(Error::usage("a stream cannot take its own dead letters").on(stream.name()));
         }
         // Whatever could be read must fit, with its headers added.

@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use ackline_core::{Error, Result};
 
 use crate::{
-    MessageBatch, OnFailure, PendingBatch, Reader, Stream, Writer, WriterOptions, WriterStats,
+    Message, MessageBatch, OnFailure, PendingBatch, Reader, Stream, Writer, WriterOptions,
+    WriterStats,
     dead_letter::{self, DeadLetters},
 };
 
@@ -33,9 +34,12 @@ impl Reader {
     /// flushes the acks. Each message is acked once its copy is confirmed.
     ///
     /// An outage of the destination is waited out until the writer's timeout, and is then an error.
-    /// Cancelling leaves the messages on their way unacked, so they may be copied twice.
+    /// After an error or a cancellation, all that is unacked is next in line again, and so may be
+    /// copied twice.
     pub async fn pipe(&self, to: &Stream, mut options: PipeOptions) -> Result<PipeReport> {
-        if to.is_same_as(self.stream()).await {
+        let impatient =
+            to.clone().with_connect_timeout(to.connect_timeout.min(options.writer.timeout));
+        if impatient.is_same_as(self.stream()).await? {
             return Err(Error::usage("a stream cannot be piped into itself").on(to.name()));
         }
         if options.writer.producer.is_some()
@@ -52,8 +56,9 @@ impl Reader {
         let writer = to.writer(options.writer).await?;
         let before = self.stats().dead_letters;
 
+        let (out, taken) = (VecDeque::new(), Taken::default());
         let mut pipe =
-            Pipe { reader: self, writer: &writer, dead, out: VecDeque::new(), failure: None };
+            Pipe { reader: self, writer: &writer, dead, out, in_flight: 0, taken, failure: None };
         pipe.copy().await;
         let copied = pipe.failure.map_or(Ok(()), Err);
         let closed = writer.close().await.and(DeadLetters::close(pipe.dead).await);
@@ -68,7 +73,19 @@ struct Pipe<'a> {
     dead: Option<DeadLetters>,
     /// The batches whose copies are on their way, oldest first.
     out: VecDeque<(MessageBatch, PendingBatch)>,
+    in_flight: usize,
+    taken: Taken,
     failure: Option<Error>,
+}
+
+/// The batches that may still have an unacked message.
+#[derive(Default)]
+struct Taken(VecDeque<MessageBatch>);
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        self.0.iter().flat_map(MessageBatch::unacked).for_each(Message::put_back);
+    }
 }
 
 impl Pipe<'_> {
@@ -76,9 +93,9 @@ impl Pipe<'_> {
     async fn copy(&mut self) {
         // Enough to keep the destination busy. More would only make a stop slow.
         let window = self.writer.window().saturating_mul(2).clamp(64, 200_000);
-        let (mut in_flight, mut end) = (0, None);
+        let mut end = None;
         loop {
-            let wanted = end.is_none() && self.failure.is_none() && in_flight < window;
+            let wanted = end.is_none() && self.failure.is_none() && self.in_flight < window;
             if !wanted {
                 self.writer.hurry();
             }
@@ -86,13 +103,16 @@ impl Pipe<'_> {
             let result = tokio::select! {
                 biased;
                 Some(()) = oldest => {
-                    let Some((batch, pending)) = self.out.pop_front() else { continue };
                     // An ack may let a queue deliver more, so the end is asked for again.
-                    (in_flight, end) = (in_flight - batch.len(), None);
-                    self.settle(batch, pending).await
+                    end = None;
+                    self.settle_oldest().await
                 }
                 next = self.reader.wait_for(window / 2, true), if wanted => match next {
-                    Ok(Some(batch)) => self.submit(batch).await.map(|count| in_flight += count),
+                    Ok(Some(batch)) => {
+                        while self.taken.0.pop_front_if(|old| old.unacked().next().is_none()).is_some() {}
+                        self.taken.0.push_back(batch.clone());
+                        self.submit(batch).await
+                    }
                     other => {
                         end = Some(other.map(drop));
                         Ok(())
@@ -105,37 +125,38 @@ impl Pipe<'_> {
         self.failure = self.failure.take().or(end.and_then(Result::err));
     }
 
-    /// Tells how many messages are now on their way.
-    async fn submit(&mut self, batch: MessageBatch) -> Result<usize> {
+    async fn submit(&mut self, batch: MessageBatch) -> Result<()> {
         if let Some(error) = batch.get(0).and_then(|first| first.undecodable().cloned()) {
-            return self.set_aside(&batch, &error).await.map(|()| 0);
+            return self.set_aside(&batch, &error).await;
         }
         match self.writer.submit_batch(batch.records()).await {
             Ok(pending) => {
-                self.out.push_back((batch.clone(), pending));
-                Ok(batch.len())
+                self.in_flight += batch.len();
+                self.out.push_back((batch, pending));
+                Ok(())
             }
             // The writer has stopped. The results on their way tell at which message.
             Err(error) if self.writer.has_stopped() => {
-                while let Some((batch, pending)) = self.out.pop_front() {
-                    let settled = self.settle(batch, pending).await;
+                while !self.out.is_empty() {
+                    let settled = self.settle_oldest().await;
                     self.failure = self.failure.take().or(settled.err());
                 }
                 Err(error)
             }
             // The codec refused one message, so they go one by one to find it.
             Err(_) if batch.len() > 1 => {
-                let mut count = 0;
                 for index in 0..batch.len() {
-                    count += Box::pin(self.submit(batch.slice(index..index + 1))).await?;
+                    Box::pin(self.submit(batch.slice(index..index + 1))).await?;
                 }
-                Ok(count)
+                Ok(())
             }
-            Err(error) => self.set_aside(&batch, &error).await.map(|()| 0),
+            Err(error) => self.set_aside(&batch, &error).await,
         }
     }
 
-    async fn settle(&self, batch: MessageBatch, pending: PendingBatch) -> Result<()> {
+    async fn settle_oldest(&mut self) -> Result<()> {
+        let Some((batch, pending)) = self.out.pop_front() else { return Ok(()) };
+        self.in_flight -= batch.len();
         let receipts = pending.receipts().await;
         let mut result = Ok(());
         for (indexes, _, error) in receipts.runs() {

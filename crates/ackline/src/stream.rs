@@ -210,10 +210,13 @@ impl Stream {
         Ok(Origin::identity(&self.call(|| self.driver.identity()).await?))
     }
 
-    /// Whether `other` reaches the same messages. Both must exist.
-    pub(crate) async fn is_same_as(&self, other: &Self) -> bool {
-        self.name() == other.name()
-            || matches!((self.origin().await, other.origin().await), (Ok(a), Ok(b)) if a == b)
+    /// Whether `other` reaches the same messages.
+    pub(crate) async fn is_same_as(&self, other: &Self) -> Result<bool> {
+        match self.origin().await {
+            _ if self.name() == other.name() => Ok(true),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            own => Ok(other.origin().await.ok() == Some(own?)),
+        }
     }
 
     pub(crate) fn require_log(&self, wanted: &str) -> Result<()> {

@@ -3,8 +3,8 @@
 use std::{
     ops::Range,
     sync::{
-        Arc,
-        atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::SeqCst},
+        Arc, OnceLock,
+        atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
 };
 
@@ -92,6 +92,8 @@ pub(super) struct Chunk {
     pub settled: Bits,
     /// The rows that were nacked and have not been handed over again.
     pub nacked: Bits,
+    /// For each row, the most retries that it has been brought back with, once any has.
+    retries: OnceLock<Box<[AtomicU32]>>,
     /// How many leading rows have been handed over or passed.
     pub passed: AtomicUsize,
     pub claim: Claim,
@@ -102,19 +104,50 @@ impl Chunk {
         let len = positions.len();
         let (settled, nacked, passed) = (Bits::new(len), Bits::new(len), AtomicUsize::new(0));
         let (positions, deliveries) = (Some(positions), Vec::new());
-        Self { shard, len, positions, deliveries, settled, nacked, passed, claim }
+        Self {
+            shard,
+            len,
+            positions,
+            deliveries,
+            settled,
+            nacked,
+            retries: OnceLock::new(),
+            passed,
+            claim,
+        }
     }
 
     pub fn of_queue(deliveries: Vec<Delivery>, positions: Option<Positions>) -> Self {
         let (shard, len, claim) = (Shard::default(), deliveries.len(), Claim::default());
         let (settled, nacked, passed) = (Bits::new(len), Bits::new(len), AtomicUsize::new(0));
-        Self { shard, len, positions, deliveries, settled, nacked, passed, claim }
+        Self {
+            shard,
+            len,
+            positions,
+            deliveries,
+            settled,
+            nacked,
+            retries: OnceLock::new(),
+            passed,
+            claim,
+        }
     }
 
     /// The place after a row, on a log.
     #[inline]
     pub fn mark(&self, row: usize) -> Option<Mark> {
         Some(Mark { shard: self.shard, position: self.positions.as_ref()?.after(row) })
+    }
+
+    pub fn note_retry(&self, row: usize, retries: u32) {
+        let all = self.retries.get_or_init(|| (0..self.len).map(|_| AtomicU32::new(0)).collect());
+        all[row].fetch_max(retries, SeqCst);
+    }
+
+    /// Whether a row was nacked after it was handed over with this many retries.
+    #[inline]
+    pub fn nacked_since(&self, row: usize, retries: u32) -> bool {
+        self.retries.get().is_some_and(|all| all[row].load(SeqCst) > retries)
     }
 
     pub fn unsettled(&self) -> impl Iterator<Item = usize> {

@@ -2,13 +2,13 @@
 
 use std::{convert::Infallible, ops::Range, sync::Arc, task::Poll};
 
-use ackline_core::{Batch, BatchBuilder, Error, ErrorKind, Mark};
+use ackline_core::{Batch, BatchBuilder, Error, ErrorKind};
 use futures_util::StreamExt;
 
 use super::{
     Rewind, Shared,
     chunk::{Chunk, Tenure},
-    message::Handout,
+    message::{Handout, Snapshot},
 };
 use crate::{Codec, Unmatched, codec::padded, wait};
 
@@ -17,8 +17,7 @@ use crate::{Codec, Unmatched, codec::padded, wait};
 pub(super) struct Arrival {
     pub chunk: Arc<Chunk>,
     pub stored: Batch,
-    /// The place in each shard before it.
-    pub before: Arc<[Mark]>,
+    pub before: Option<Arc<Snapshot>>,
 }
 
 /// Passes a batch on towards the user. Batches keep their order.
@@ -104,6 +103,7 @@ fn publish(
         let reader = reader.clone();
         state.ready.push(Handout {
             reader,
+            number: 0,
             chunk,
             stored,
             span,

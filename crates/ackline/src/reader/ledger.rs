@@ -14,6 +14,9 @@ use super::chunk::{Chunk, Claim, Tenure};
 
 #[derive(Default)]
 pub(super) struct Ledger {
+    /// With no group, nothing limits how far the reader runs ahead, and no commit can pass a dropped
+    /// message. So a shard that is stuck keeps no chunks.
+    pub forgetful: bool,
     tracks: BTreeMap<Shard, Track>,
 }
 
@@ -24,9 +27,8 @@ struct Track {
     chunks: VecDeque<(Arc<Chunk>, Position)>,
     /// The rows in `chunks`, or that would be there if they were kept.
     span: u64,
-    /// An unacked message has no handle left, so acks can never move the prefix again, and no
-    /// chunk is worth keeping.
-    frozen: bool,
+    /// The oldest unacked message has no handle left, so no ack can move the prefix.
+    stuck: bool,
     fetched: Position,
     acked: Position,
     committed: Option<Position>,
@@ -41,7 +43,7 @@ impl Track {
             std::sync::atomic::fence(Ordering::Acquire);
             let prefix = chunk.settled.prefix();
             if prefix == chunk.len {
-                self.acked = *after;
+                (self.acked, self.stuck) = (*after, false);
                 self.span -= chunk.len as u64;
                 self.chunks.pop_front();
                 continue;
@@ -49,10 +51,7 @@ impl Track {
             if let Some(mark) = prefix.checked_sub(1).and_then(|row| chunk.mark(row)) {
                 self.acked = mark.position;
             }
-            if orphan {
-                self.frozen = true;
-                self.chunks.clear();
-            }
+            self.stuck = orphan;
             break;
         }
     }
@@ -80,7 +79,9 @@ impl Ledger {
         track.fetched = positions.after(positions.len().checked_sub(1)?);
         track.span += positions.len() as u64;
         let chunk = Arc::new(Chunk::of_log(shard, positions, track.claim.clone()));
-        if !track.frozen {
+        if track.stuck && self.forgetful {
+            track.chunks.clear();
+        } else {
             track.chunks.push_back((chunk.clone(), track.fetched));
         }
         Some(chunk)
@@ -93,7 +94,7 @@ impl Ledger {
             track.fetched = position;
             match track.chunks.back_mut() {
                 Some((_, after)) => *after = position,
-                None if track.frozen => {}
+                None if track.stuck => {}
                 None => track.acked = position,
             }
         }
@@ -116,12 +117,6 @@ impl Ledger {
             let rows =
                 chunk.positions.as_ref().map_or(0, |positions| positions.count_below(offset));
             chunk.settled.set(0..rows);
-        }
-        track.advance();
-        if track.frozen && offset > track.acked.offset {
-            track.acked = position;
-            track.span = track.span.min(track.fetched.offset - offset);
-            track.frozen = track.span > 0;
         }
         Ok(())
     }
@@ -173,8 +168,8 @@ impl Ledger {
         }
         self.tracks.values_mut().for_each(Track::advance);
         let (&shard, track) =
-            self.tracks.iter().max_by_key(|(_, track)| (track.frozen, track.span))?;
-        ahead(self).then_some(Obstacle { shard, offset: track.acked.offset, dropped: track.frozen })
+            self.tracks.iter().max_by_key(|(_, track)| (track.stuck, track.span))?;
+        ahead(self).then_some(Obstacle { shard, offset: track.acked.offset, dropped: track.stuck })
     }
 
     pub fn has_unacked(&mut self) -> bool {
@@ -193,9 +188,10 @@ impl Ledger {
     pub fn awaits_acks(&mut self, shard: Shard) -> bool {
         self.tracks.get_mut(&shard).is_some_and(|track| {
             track.advance();
-            (track.chunks.front()).is_some_and(|(chunk, _)| {
-                chunk.settled.prefix() < chunk.passed.load(Ordering::SeqCst)
-            })
+            !track.stuck
+                && (track.chunks.front()).is_some_and(|(chunk, _)| {
+                    chunk.settled.prefix() < chunk.passed.load(Ordering::SeqCst)
+                })
         })
     }
 
@@ -240,10 +236,10 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..Default::default() })]
 
         #[test]
-        fn the_prefix_is_all_that_is_acked_and_nothing_else(steps in steps()) {
+        fn the_prefix_is_all_that_is_acked_and_nothing_else(steps in steps(), forgetful: bool) {
             let shard = Shard::new(0);
             let assign = |offset| Assignment { shard, start: Position::at(offset), committed: None };
-            let mut ledger = Ledger::default();
+            let mut ledger = Ledger { forgetful, ..Ledger::default() };
             ledger.assign(assign(0));
             // The model: whether each offset of this assignment is acked, and the next offset.
             let (mut acked, mut next, mut start) = (BTreeMap::new(), 0, 0);

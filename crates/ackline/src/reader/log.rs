@@ -1,6 +1,10 @@
 //! The task that reads a log: it fetches, follows the group's assignment, and commits.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use ackline_core::{
     Assignment, Budget, Error, ErrorKind, Fetched, Locate, LogEvent, LogSource, Mark, Positions,
@@ -12,6 +16,7 @@ use super::{
     Shared,
     decode::{self, Arrival},
     ledger::Obstacle,
+    message::Snapshot,
     plan::{self, Places},
     shared::Extent,
 };
@@ -197,7 +202,8 @@ impl Fetcher<'_> {
             (batch, positions) = (batch.slice(0..count), kept);
         }
         let mut state = self.reader.state.lock();
-        let before = state.ledger.shards().collect();
+        let losses = self.reader.counts.losses.load(Relaxed);
+        let before = Some(Arc::new(Snapshot { marks: state.ledger.shards().collect(), losses }));
         let chunk = state.ledger.push(shard, positions);
         state.active_at = Instant::now();
         drop(state);
@@ -219,6 +225,7 @@ impl Fetcher<'_> {
         let reader = self.reader;
         {
             let mut state = reader.state.lock();
+            reader.counts.losses.fetch_add(1, Relaxed);
             shards.iter().for_each(|shard| state.ledger.begin_leaving(*shard));
             state.ready.drop_unheld();
         }
@@ -237,6 +244,7 @@ impl Fetcher<'_> {
 
     fn forget(&self, shards: &[Shard]) {
         let mut state = self.reader.state.lock();
+        self.reader.counts.losses.fetch_add(1, Relaxed);
         shards.iter().for_each(|shard| state.ledger.remove(*shard));
         state.ready.drop_unheld();
     }

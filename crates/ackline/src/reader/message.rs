@@ -15,9 +15,18 @@ use super::{
 };
 use crate::{Cursor, writer::Promises};
 
+/// The place in each shard of a log before a chunk.
+pub(super) struct Snapshot {
+    pub marks: Vec<Mark>,
+    /// How often shards had been taken from the reader by then.
+    pub losses: u64,
+}
+
 /// Rows of a chunk, decoded and filtered.
 pub(super) struct Handout {
     pub reader: Arc<Shared>,
+    /// Its place among the reader's handouts.
+    pub number: u64,
     pub chunk: Arc<Chunk>,
     /// The chunk's messages as they are stored.
     pub stored: Batch,
@@ -27,8 +36,7 @@ pub(super) struct Handout {
     pub records: Batch,
     /// The chunk's row for each record, if the filter skipped any.
     pub picked: Option<Vec<u32>>,
-    /// The place in each shard before the chunk.
-    pub before: Arc<[Mark]>,
+    pub before: Option<Arc<Snapshot>>,
     /// Why its one record could not be decoded.
     pub undecodable: Option<Error>,
 }
@@ -49,7 +57,8 @@ impl Handout {
         } else {
             chunk.settled.set(self.span.start + rows.start..self.span.start + rows.end)
         };
-        let count = if chunk.claim.is(Tenure::Gone) { &counts.stale_acks } else { &counts.acked };
+        let stale = chunk.claim.is(Tenure::Gone) || self.reader.is_closed();
+        let count = if stale { &counts.stale_acks } else { &counts.acked };
         count.fetch_add(fresh as u64, Relaxed);
     }
 }
@@ -137,10 +146,14 @@ impl Message {
         self.handout.chunk.deliveries.get(self.chunk_row())?.id.as_deref()
     }
 
-    /// The cursor after it, and after all that this reader handed over before it, on a log. If
+    /// The cursor after it, and after all that this reader handed over before it, on a log but for
+    /// a shared group. If
     /// messages are handled out of order, store [`Reader::checkpoint`](crate::Reader::checkpoint).
     pub fn cursor(&self) -> Option<Cursor> {
-        let cursor = self.handout.reader.plan().cursor(self.handout.before.to_vec())?;
+        let (reader, before) = (&self.handout.reader, self.handout.before.as_ref()?);
+        let mut cursor = reader.plan().cursor(before.marks.clone())?;
+        // What was prefetched from a shard that went is counted in the marks, and was never handed over.
+        cursor.partial |= before.losses != reader.counts.losses.load(Relaxed);
         Some(cursor.with(self.mark()?))
     }
 
@@ -220,7 +233,7 @@ impl Message {
     /// Makes it next in line again, at no cost in attempts.
     pub(crate) fn put_back(self) {
         let reader = self.handout.reader.clone();
-        reader.delay(self, Duration::ZERO);
+        reader.delay(self, reader.opened);
     }
 
     /// Whether it was nacked since the last call.
@@ -311,7 +324,8 @@ impl MessageBatch {
 
     /// Acks every message that was not nacked.
     pub fn ack(&self) {
-        let nacked = |row: &usize| self.handout.chunk.nacked.get(self.handout.chunk_row(*row));
+        let Handout { chunk, .. } = &*self.handout;
+        let nacked = |row: &usize| chunk.nacked_since(self.handout.chunk_row(*row), self.retries);
         let mut from = self.rows.start;
         for row in self.rows.clone().filter(nacked) {
             self.handout.ack(from..row);
@@ -336,6 +350,7 @@ impl MessageBatch {
         let Handout { reader, chunk, span, picked, before, .. } = &*self.handout;
         let handout = Arc::new(Handout {
             reader: reader.clone(),
+            number: self.handout.number,
             chunk: chunk.clone(),
             stored: Batch::default(),
             span: span.clone(),
@@ -345,6 +360,13 @@ impl MessageBatch {
             undecodable: None,
         });
         Ack(Self { handout, ..self })
+    }
+
+    pub(crate) fn unacked(&self) -> impl Iterator<Item = Message> {
+        let acked = |row| self.handout.chunk.settled.get(self.handout.chunk_row(row));
+        (0..self.len())
+            .filter(move |index| !acked(self.rows.start + index))
+            .filter_map(|index| self.get(index))
     }
 
     pub(crate) fn promises(&self) -> &Promises {

@@ -14,10 +14,7 @@ mod ready;
 mod shared;
 mod task;
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use ackline_core::{Error, KeyOrder, Mark, Result};
 
@@ -73,7 +70,7 @@ pub struct ReaderStats {
     pub nacked: u64,
     /// Messages set aside in a dead-letter stream.
     pub dead_letters: u64,
-    /// Acks that came after the shard or the lease had gone. Their messages come again.
+    /// Acks that came after the shard, the lease or the reader had gone. Their messages come again.
     pub stale_acks: u64,
     /// About how many messages are left before the end, where there is one.
     pub remaining: Option<u64>,
@@ -177,7 +174,7 @@ impl Reader {
             // A runner that stopped at it has put it back.
             if let Some(error) = batch.handout.undecodable.clone().filter(|_| !undecodable) {
                 let message = batch.into_first();
-                state.ready.delay(message.clone(), wait::after(Duration::ZERO));
+                state.ready.delay(message.clone(), shared.opened);
                 return Err(message.blame(error));
             }
             return Ok(Taken::Batch(batch));

@@ -26,7 +26,7 @@ pub struct ReaderOptions {
     pub shared: bool,
     /// Read what the group has yet to read, without joining it or changing it.
     pub peek: bool,
-    /// Start at `start` in spite of the group's commit, which never moves backwards.
+    /// Start at `start` if that lies before the group's commit, which never moves backwards.
     pub rewind: Option<Rewind>,
     /// Where to start in a log.
     pub start: Start,

@@ -69,6 +69,12 @@ pub(super) async fn connect(
         if resumes {
             plan.start.extend(&plan.consumed);
         }
+        // A rewind to a later place would commit past messages that the group never had.
+        for (shard, commit) in plan.consumed.iter().filter(|_| spec.rewind) {
+            plan.start.entry(*shard).and_modify(|start| {
+                *start = std::cmp::min_by_key(*start, *commit, |place| place.offset);
+            });
+        }
         // "The oldest" is left to the source, since retention may move it before the first fetch.
         if *start != Start::Beginning || spec.rewind {
             spec.start = marks(&plan.start);

@@ -18,7 +18,6 @@ use super::{
     Shared,
     chunk::Chunk,
     decode::{self, Arrival},
-    plan,
     shared::Extent,
 };
 use crate::{
@@ -148,8 +147,7 @@ fn accept(reader: &Arc<Shared>, lease: &Lease, leased: Leased) -> Result<()> {
     let closing = state.closing;
     drop(state);
     if !closing {
-        let before = plan::marks(&reader.plan().start).into();
-        decode::accept(reader, Arrival { chunk, stored: batch, before });
+        decode::accept(reader, Arrival { chunk, stored: batch, before: None });
     }
     reader.work.notify_waiters();
     Ok(())

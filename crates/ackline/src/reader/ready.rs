@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
 };
 
 use ackline_core::{Error, KeyOrder};
@@ -13,6 +14,9 @@ use super::{
     chunk::Tenure,
     message::{Handout, Message},
 };
+
+/// The nacks of one batch need not each move their lane.
+const NEARLY_TOGETHER: Duration = Duration::from_millis(10);
 
 /// A key within which order is kept. Having none can be such a key.
 pub(crate) type Lane = Option<Vec<u8>>;
@@ -29,9 +33,10 @@ pub(super) fn lane(order: KeyOrder, message: &Message) -> Option<Lane> {
 pub(super) struct Ready {
     /// What is left of each handout, and the memory that it stands for.
     fresh: VecDeque<(MessageBatch, usize)>,
-    /// Nacked messages and those that must follow them, by when they are due and then by arrival.
-    delayed: BTreeMap<(Instant, u64), Message>,
-    arrivals: u64,
+    /// Nacked messages and those that must follow them, by when they are due and then in the order
+    /// in which they were fetched.
+    delayed: BTreeMap<(Instant, (u64, usize)), Message>,
+    handouts: u64,
     /// On a queue that keeps order: the lanes with a nacked message, and when the last is due.
     blocked: HashMap<Lane, Instant>,
     pub order: Option<KeyOrder>,
@@ -45,7 +50,9 @@ pub(super) struct Ready {
 }
 
 impl Ready {
-    pub fn push(&mut self, handout: Handout) {
+    pub fn push(&mut self, mut handout: Handout) {
+        self.handouts += 1;
+        handout.number = self.handouts;
         let bytes = handout.stored.size_of(handout.span.clone()) + 32 * handout.span.len();
         let rows = 0..handout.records.len();
         self.bytes += bytes;
@@ -63,13 +70,25 @@ impl Ready {
         self.delayed.first_key_value().map(|((due, _), _)| *due)
     }
 
+    /// All that waits in one lane is due together, which keeps it in order.
     pub fn delay(&mut self, message: Message, mut due: Instant) {
-        if let Some(lane) = self.order.and_then(|order| lane(order, &message)) {
-            due =
-                *self.blocked.entry(lane).and_modify(|last| *last = due.max(*last)).or_insert(due);
+        if let Some((order, own)) =
+            self.order.and_then(|order| Some((order, lane(order, &message)?)))
+        {
+            let shared = self.blocked.entry(own.clone()).or_insert(due);
+            if due > *shared + NEARLY_TOGETHER {
+                let waiting = (*shared, (0, 0))..=(*shared, (u64::MAX, 0));
+                let mates = self
+                    .delayed
+                    .extract_if(waiting, |_, other| lane(order, other).as_ref() == Some(&own));
+                let moved: Vec<_> =
+                    mates.map(|((_, place), other)| ((due, place), other)).collect();
+                self.delayed.extend(moved);
+                *shared = due;
+            }
+            due = *shared;
         }
-        self.arrivals += 1;
-        self.delayed.insert((due, self.arrivals), message);
+        self.delayed.insert((due, (message.handout.number, message.row)), message);
     }
 
     /// The failure of the next fresh message, if it could not be decoded.

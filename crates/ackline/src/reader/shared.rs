@@ -29,6 +29,7 @@ use crate::{Stream, retry::no_answer, wait, writer::Promises};
 pub(super) struct Shared {
     pub stream: Stream,
     pub topics: Vec<String>,
+    pub opened: Instant,
     pub options: ReaderOptions,
     /// Unset while a follower waits for its stream to be made.
     pub plan: OnceLock<Plan>,
@@ -51,6 +52,8 @@ pub(super) struct Counts {
     pub nacked: AtomicU64,
     pub stale_acks: AtomicU64,
     pub dead_letters: AtomicU64,
+    /// How often shards have been taken from the reader.
+    pub losses: AtomicU64,
 }
 
 /// How much of what lies before the end has been fetched.
@@ -96,8 +99,10 @@ impl State {
 
 impl Shared {
     pub fn new(stream: &Stream, options: ReaderOptions) -> Self {
+        let mut ledger = Ledger::default();
+        ledger.forgetful = options.joined().is_none();
         let state = State {
-            ledger: Ledger::default(),
+            ledger,
             leases: Leases::default(),
             pace: Pace::default(),
             undecoded: VecDeque::new(),
@@ -117,6 +122,7 @@ impl Shared {
         Self {
             stream: stream.clone(),
             topics: stream.topics(),
+            opened: Instant::now(),
             options,
             plan: OnceLock::new(),
             lease: OnceLock::new(),
@@ -214,15 +220,17 @@ impl Shared {
             let mut state = self.state.lock();
             state.active_at = state.active_at.max(wait::after(delay.min(lease.max_delay)));
         } else {
-            self.delay(Message { retries: message.retries + 1, ..message.clone() }, delay);
+            let retries = message.retries + 1;
+            message.handout.chunk.note_retry(message.chunk_row(), retries);
+            self.delay(Message { retries, ..message.clone() }, wait::after(delay));
         }
     }
 
     /// Hands a message over again from memory.
-    pub fn delay(&self, message: Message, delay: Duration) {
+    pub fn delay(&self, message: Message, due: Instant) {
         let mut state = self.state.lock();
         if message.is_held() {
-            state.ready.delay(message, wait::after(delay));
+            state.ready.delay(message, due);
             self.readable.notify_waiters();
         }
     }

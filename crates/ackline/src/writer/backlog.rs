@@ -4,16 +4,17 @@
 //! result is never seen before those of all earlier messages are known.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::VecDeque,
     ops::Range,
     sync::{Arc, atomic::Ordering},
 };
 
-use ackline_core::{Batch, BatchBuilder, Error, ErrorKind, Fate, RecordRef};
+use ackline_core::{Batch, BatchBuilder, Error, Fate, RecordRef};
 use tokio::time::Instant;
 
 use super::{
-    OnFailure, Status, WriterStats,
+    Status, WriterStats,
+    holds::Holds,
     pending::Ticket,
     receipt::{Run, Verdict},
 };
@@ -34,13 +35,6 @@ impl Parcel {
     }
 }
 
-/// Keeps messages from following one that failed.
-struct Hold {
-    /// From the failed message to the first that was accepted after its failure was reported.
-    sequences: Range<u64>,
-    cause: Error,
-}
-
 pub(super) struct Backlog {
     parcels: VecDeque<Parcel>,
     /// The parcel that is still taking messages, with its ticket and its age.
@@ -49,9 +43,7 @@ pub(super) struct Backlog {
     parcel_bytes: usize,
     /// The size of the last open parcel, as a guess at the next.
     last_parcel: (usize, usize),
-    on_failure: OnFailure,
-    held_keys: HashMap<Vec<u8>, Hold>,
-    stop: Option<Hold>,
+    pub holds: Holds,
     /// Retired tickets with failures that a handle may still report.
     failed: Vec<Arc<Ticket>>,
     /// The number and the first of the failures that only a flush can report.
@@ -74,20 +66,13 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub fn new(
-        first: u64,
-        parcel_bytes: usize,
-        on_failure: OnFailure,
-        cursor: Option<Cursor>,
-    ) -> Self {
+    pub fn new(first: u64, parcel_bytes: usize, holds: Holds, cursor: Option<Cursor>) -> Self {
         Self {
             parcels: VecDeque::new(),
             open: None,
             parcel_bytes,
             last_parcel: (0, 0),
-            on_failure,
-            held_keys: HashMap::new(),
-            stop: None,
+            holds,
             failed: Vec::new(),
             orphaned: None,
             cursor,
@@ -100,11 +85,6 @@ impl Backlog {
             stats: WriterStats::default(),
             first_failure: None,
         }
-    }
-
-    /// The failure that has stopped the writer, if one has.
-    pub fn stopped(&self) -> Option<&Error> {
-        self.stop.as_ref().map(|stop| &stop.cause)
     }
 
     pub fn is_open(&self) -> bool {
@@ -189,32 +169,9 @@ impl Backlog {
         (since, enough)
     }
 
-    /// Why a message must not be sent, if it follows a failure.
-    #[inline]
-    pub fn held_back(&self, sequence: u64, key: Option<&[u8]>) -> Option<Error> {
-        if self.stop.is_none() && self.held_keys.is_empty() {
-            return None;
-        }
-        let hold = self.stop.as_ref().or_else(|| self.held_keys.get(key?))?;
-        let text = format!("not sent, as it must follow one that failed: {}", hold.cause.message());
-        hold.sequences.contains(&sequence).then(|| {
-            let error = Error::new(ErrorKind::HeldBack, text);
-            match self.stop {
-                Some(_) => error,
-                None => error.remedy("Flush the writer to collect that failure, then send again"),
-            }
-        })
-    }
-
     /// Lets the keys of these reported failures be used again.
     pub fn lift_holds(&mut self, reported: Range<u64>) {
-        let (next, retired) = (self.next, self.retired);
-        self.held_keys.retain(|_, hold| {
-            if reported.contains(&hold.sequences.start) {
-                hold.sequences.end = hold.sequences.end.min(next);
-            }
-            hold.sequences.end > retired
-        });
+        self.holds.lift(reported, self.next);
     }
 
     /// Records the fate of consecutive messages.
@@ -233,40 +190,13 @@ impl Backlog {
             let rows = (from - within.start) as usize..(to - within.start) as usize;
             let index = self.index_of(from);
             if let Fate::Failed(error) = fate {
-                self.hold(index, rows.clone(), error);
+                let Parcel { batch, ticket, .. } = &self.parcels[index];
+                self.holds.add(batch, ticket.first, rows.clone(), error);
+                self.first_failure.get_or_insert_with(|| error.clone());
             }
             self.parcels[index].unsettled -= rows.len();
             self.parcels[index].runs.push(Run { rows, fate: fate.after(from - sequences.start) });
             from = to;
-        }
-    }
-
-    fn hold(&mut self, parcel: usize, rows: Range<usize>, error: &Error) {
-        self.first_failure.get_or_insert_with(|| error.clone());
-        let Parcel { batch, ticket, .. } = &self.parcels[parcel];
-        let hold = |row: usize| Hold {
-            sequences: ticket.first + row as u64..u64::MAX,
-            cause: error.clone(),
-        };
-        match self.on_failure {
-            _ if error.kind() == ErrorKind::HeldBack => {}
-            OnFailure::PassRefused if error.is_about_the_message() => {}
-            OnFailure::Stop | OnFailure::PassRefused => {
-                let hold = hold(rows.start);
-                if (self.stop.as_ref())
-                    .is_none_or(|stop| hold.sequences.start < stop.sequences.start)
-                {
-                    self.stop = Some(hold);
-                }
-            }
-            OnFailure::HoldKey => {
-                for (row, key) in rows.filter_map(|row| Some((row, batch.get(row).key?))) {
-                    let known = self.held_keys.entry(key.to_vec()).or_insert_with(|| hold(row));
-                    if known.sequences.end != u64::MAX {
-                        *known = hold(row);
-                    }
-                }
-            }
         }
     }
 
@@ -292,6 +222,7 @@ impl Backlog {
             }
             parcel.ticket.decide(Verdict { runs: parcel.runs, before, clean });
         }
+        self.holds.forget(self.retired);
         self.retired > before
     }
 

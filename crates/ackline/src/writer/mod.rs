@@ -1,6 +1,7 @@
 //! The writer: callers put messages into a backlog, and one task sends them.
 
 mod backlog;
+mod holds;
 mod options;
 mod pending;
 mod pump;
@@ -23,7 +24,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::pending::Promises;
-use self::{backlog::Backlog, pending::Ticket};
+use self::{backlog::Backlog, holds::Holds, pending::Ticket};
 pub use self::{
     options::{Batching, OnFailure, WriterOptions},
     pending::{Pending, PendingBatch},
@@ -132,8 +133,12 @@ impl Writer {
         limits.max_messages = limits.max_messages.min(wanted.unwrap_or(usize::MAX)).max(1);
         limits.max_in_flight = limits.max_in_flight.max(1);
         let parcel_bytes = limits.max_bytes.clamp(WORTH_A_PARCEL, 4 << 20);
-        let backlog =
-            Backlog::new(options.first_sequence, parcel_bytes, options.on_failure, cursor);
+        let backlog = Backlog::new(
+            options.first_sequence,
+            parcel_bytes,
+            Holds::new(options.on_failure, limits.order),
+            cursor,
+        );
         let shared = Arc::new(Shared {
             name: stream.name().to_owned(),
             id: uuid::Uuid::new_v4().as_u128(),
@@ -220,7 +225,7 @@ impl Writer {
         if backlog.closing {
             return Err(Error::new(ErrorKind::Closed, "the writer is closed").on(self.name()));
         }
-        if let Some(cause) = backlog.stopped() {
+        if let Some(cause) = backlog.holds.stopped() {
             return Err(cause.clone().not_sent().context("the writer has stopped"));
         }
         if backlog.memory >= shared.options.buffer {
@@ -331,7 +336,7 @@ impl Writer {
     }
 
     pub(crate) fn has_stopped(&self) -> bool {
-        self.shared().backlog.lock().stopped().is_some()
+        self.shared().backlog.lock().holds.stopped().is_some()
     }
 
     /// How many messages keep the back end busy.

@@ -1,6 +1,7 @@
 //! Handles on messages that are accepted and not yet confirmed.
 
 use std::{
+    collections::HashSet,
     ops::Range,
     sync::{
         Arc, OnceLock,
@@ -23,6 +24,8 @@ pub(super) struct Ticket {
     pub first: u64,
     /// Failed rows of which nobody has been told.
     pub unreported: AtomicUsize,
+    /// The first row of each handle that has reported, since its clones may do so again.
+    reporters: Mutex<HashSet<usize>>,
     verdict: OnceLock<Arc<Verdict>>,
     decided: Notify,
     /// What to ack if this many leading rows are clean.
@@ -92,7 +95,7 @@ impl PendingBatch {
         let failed: usize = (verdict.over(self.rows.clone()))
             .filter_map(|(rows, run)| run.error().map(|_| rows.len()))
             .sum();
-        if failed > 0 {
+        if failed > 0 && self.ticket.reporters.lock().insert(self.rows.start) {
             let sequence = |row: usize| self.ticket.first + row as u64;
             let less = |unreported: usize| Some(unreported.saturating_sub(failed));
             let _ = self.ticket.unreported.fetch_update(Ordering::Relaxed, Ordering::Relaxed, less);

@@ -9,7 +9,7 @@ use ackline_core::{
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 
 use super::{
-    Shared,
+    OnFailure, Shared,
     schedule::{Request, Schedule},
 };
 use crate::{retry::Attempts, wait};
@@ -110,12 +110,22 @@ async fn deliver(writer: &Shared, request: Request) -> (Vec<Option<Vec<u8>>>, Ve
             }
             _ => None,
         };
+        // What a sink held back behind a refused message may go on, once that one is passed.
+        let refused = |run: &(usize, Fate)| matches!(&run.1, Fate::Failed(error) if error.is_about_the_message());
+        let passes = writer.options.on_failure == OnFailure::PassRefused
+            && writer.limits.order != Order::Pipelined
+            && !matches!(retry, Some(Err(_)))
+            && outcomes.runs().iter().any(refused);
         let (mut over, mut again) = (Settled::default(), Vec::new());
         let fates = (outcomes.runs().iter())
             .flat_map(|(count, fate)| (0..*count as u64).map(|skip| fate.after(skip)));
         for (row, mut fate) in fates.enumerate() {
             if let Fate::Failed(error) = &fate {
                 let doubt = error.is_in_doubt() || doubts.get(row) == Some(&true);
+                if passes && error.kind() == ErrorKind::HeldBack {
+                    again.push((row, doubt));
+                    continue;
+                }
                 let error = match retry.as_ref().filter(|_| retryable(&fate).is_some()) {
                     Some(Ok(())) => {
                         again.push((row, doubt));

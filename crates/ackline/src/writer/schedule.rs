@@ -119,7 +119,10 @@ impl<'a> Schedule<'a> {
         draft: &mut Draft,
     ) -> bool {
         let (sequence, record) = (at.0, batch.get(at.1));
-        match backlog.held_back(sequence, record.key).map_or_else(|| self.writer.check(record), Err)
+        match backlog
+            .holds
+            .held_back(sequence, record.key)
+            .map_or_else(|| self.writer.check(record), Err)
         {
             Ok(size)
                 if draft.bytes + size > self.writer.limits.max_bytes

@@ -105,6 +105,9 @@ async fn an_undecodable_message_stops_the_reader_or_is_set_aside_as_it_was_store
 #[tokio::test(start_paused = true)]
 async fn a_pipe_sets_aside_just_the_message_that_cannot_be_encoded() {
     let (from, to, dead) = (filled(Scripted::log(1), 20).await, Scripted::log(1), Scripted::log(1));
+    let stopping = PipeOptions { writer: encoding(), dead_letter: None };
+    assert!(open(&from, group()).await.pipe(&to.stream(), stopping).await.is_err());
+    assert_eq!(from.committed("g", 0), Some(13));
     let options = PipeOptions { writer: encoding(), dead_letter: Some(dead.stream()) };
     open(&from, group()).await.pipe(&to.stream(), options).await.unwrap();
     assert_eq!(

@@ -134,3 +134,35 @@ async fn explicit_commits_work_without_acks_and_never_pass_what_was_read() {
     reader.close().await.unwrap();
     assert_eq!(drain(open(&log, group()).await).await, NOTHING);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rewind_never_starts_past_the_commit() {
+    let log = filled(Scripted::log(1), 10).await;
+    log.set_committed("g", 0, 3);
+    let rewind = Some(ackline::Rewind::FilterAll);
+    let reader = open(&log, ReaderOptions { rewind, start: Start::Last(2), ..group() }).await;
+    assert_eq!(number(&take(&reader, 1).await[0]), 3);
+    reader.close().await.unwrap();
+    assert_eq!(log.committed("g", 0), Some(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn acks_count_again_once_a_commit_has_passed_a_dropped_message() {
+    let log = filled(Scripted::log(1), 30).await;
+    let reader = open(&log, group()).await;
+    let mark = reader.next_batch().await.unwrap().unwrap().iter().last().unwrap().mark().unwrap();
+    sleep(1).await;
+    reader.commit(&[mark]).unwrap();
+    drain(reader).await;
+    assert_eq!(log.committed("g", 0), Some(30));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cursor_does_not_cover_what_was_prefetched_from_a_shard_that_went() {
+    let log = two_shards(4).await;
+    let reader = open(&log, following()).await;
+    sleep(1).await;
+    log.revoke(0);
+    sleep(1).await;
+    assert!(take(&reader, 1).await[0].cursor().unwrap().is_partial());
+}

@@ -118,7 +118,11 @@ async fn on_an_ordered_queue_a_nack_holds_back_its_key_and_no_other() {
     write_all(&queue.stream(), (0..6).map(|n| record(n).key(vec![n as u8 % 2]))).await;
     let reader = open(&queue, until_idle()).await;
     reader.next().await.unwrap().unwrap().nack_after(seconds(25));
-    assert_eq!(drain(reader).await, [1, 3, 5, 0, 2, 4]);
+    let others = take(&reader, 4).await;
+    assert_eq!(others.iter().map(number).collect::<Vec<_>>(), [1, 3, 5, 0]);
+    others[..3].iter().for_each(|message| message.ack());
+    others[3].nack_after(seconds(25));
+    assert_eq!(drain(reader).await, [0, 2, 4]);
     assert_eq!(queue.deliveries(), 6);
 }
 

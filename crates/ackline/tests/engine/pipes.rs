@@ -99,3 +99,17 @@ async fn a_pipe_that_would_loop_or_misnumber_is_refused() {
         ErrorKind::Usage
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_second_call_goes_on_where_a_failed_or_cancelled_one_left_off() {
+    let (from, to) = (filled(Scripted::log(1), 40).await, Scripted::log(1));
+    let (reader, destination) = (open(&from, ReaderOptions::default()).await, to.stream());
+    let pipe = || reader.pipe(&destination, PipeOptions::default());
+    to.always(Call::Send, Step::Fail(ErrorKind::Connection));
+    assert!(pipe().await.is_err());
+    assert!(tokio::time::timeout(seconds(1), pipe()).await.is_err());
+    sleep(600).await;
+    to.always(Call::Send, Step::Pass);
+    pipe().await.unwrap();
+    assert_eq!(to.numbers(), Vec::from_iter(0..40));
+}

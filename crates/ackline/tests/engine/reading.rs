@@ -166,3 +166,18 @@ async fn a_follower_waits_for_an_embedded_stream_and_misses_nothing_of_it() {
     }
     assert_eq!(drain(stream.reader(from(Start::Latest)).await.unwrap()).await, NOTHING);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_late_ack_of_a_batch_leaves_out_a_message_that_was_nacked_and_has_come_again() {
+    let log = filled(Scripted::log(1), 5).await;
+    let reader = open(&log, group()).await;
+    let batch = reader.next_batch().await.unwrap().unwrap();
+    batch.get(3).unwrap().nack();
+    let again = reader.next_batch().await.unwrap().unwrap();
+    batch.into_ack().ack();
+    reader.flush().await.unwrap();
+    assert_eq!(log.committed("g", 0), Some(3));
+    again.ack();
+    reader.close().await.unwrap();
+    assert_eq!(log.committed("g", 0), Some(5));
+}

@@ -240,3 +240,32 @@ async fn then_ack_acks_only_behind_confirmed_writes() {
     assert_eq!((input.committed("g", 0), reader.stats().acked), (Some(2), 2));
     assert_eq!(writer.close().await.unwrap_err().kind(), ErrorKind::Rejected);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_is_held_after_the_sink_held_it_back_and_so_is_no_key_where_that_is_one() {
+    for (order, key, kind) in [
+        (Order::Pipelined, Some("k"), ErrorKind::HeldBack),
+        (Order::MessagePerKey, None, ErrorKind::Rejected),
+    ] {
+        let queue = queue(order);
+        queue.script(Call::Send, [Step::Fail(kind)]);
+        let writer = writer(&queue, WriterOptions::default()).await;
+        let keyed = |n| ackline::Record { key: key.map(Into::into), ..record(n) };
+        writer.submit(keyed(0)).await.unwrap().done().await;
+        assert_eq!(writer.send(keyed(1)).await.unwrap_err().kind(), ErrorKind::HeldBack);
+        assert_eq!(writer.flush().await.unwrap_err().kind(), kind);
+        writer.send(keyed(2)).await.unwrap();
+        assert_eq!(queue.numbers(), [2]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_failure_reported_twice_does_not_hide_another() {
+    let log = Scripted::log(1);
+    log.always(Call::Send, Step::Fail(ErrorKind::Denied));
+    let writer = writer(&log, WriterOptions::default()).await;
+    let first = writer.submit(record(0)).await.unwrap();
+    writer.submit(record(1)).await.unwrap();
+    assert!(first.clone().await.is_err() && first.await.is_err());
+    assert!(writer.close().await.is_err());
+}
