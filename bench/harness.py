@@ -84,7 +84,9 @@ class Figure:
         if self.at_most is not None:
             target, met = f"≤ {self.at_most:g}", self.value <= self.at_most
         spread = f"{self.low:.3g} to {self.high:.3g}"
-        return f"| {self.name} | {self.value:.3g} | {spread} | {target}{'' if met else ', missed'} |"
+        return (
+            f"| {self.name} | {self.value:.3g} | {spread} | {target}{'' if met else ', missed'} |"
+        )
 
 
 def message(number: int) -> bytes:
@@ -155,7 +157,11 @@ class Bench:
         with ExitStack() as files:
             streams = [
                 files.enter_context(open(path, mode))
-                for path, mode in [(stdin or os.devnull, "rb"), (stdout or output, "wb"), (errors, "wb")]
+                for path, mode in [
+                    (stdin or os.devnull, "rb"),
+                    (stdout or output, "wb"),
+                    (errors, "wb"),
+                ]
             ]
             actions = [(os.POSIX_SPAWN_DUP2, file.fileno(), fd) for fd, file in enumerate(streams)]
             start = time.perf_counter()
@@ -191,7 +197,10 @@ class Bench:
             per_second = statistics.median(map(rate, runs))
             per_cpu = statistics.median(map(cpu_rate, runs))
             peak = max(run.peak_mib for run in runs)
-            print(f"  {name:44} {per_second:13,.0f}/s {per_cpu:13,.0f}/CPU-s {peak:6.0f} MiB", flush=True)
+            print(
+                f"  {name:44} {per_second:13,.0f}/s {per_cpu:13,.0f}/CPU-s {peak:6.0f} MiB",
+                flush=True,
+            )
         return samples
 
     def ratio(

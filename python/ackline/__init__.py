@@ -32,6 +32,7 @@ from ._errors import (
     HandlerError,
     HeldBackError,
     NotFoundError,
+    PartialWindowError,
     Reject,
     RejectedError,
     SequenceError,
@@ -47,6 +48,7 @@ from ._errors import (
     Warning as Warning,
     WrongTypeError,
 )
+from ._events import Event, Events
 from ._extending import Backend, Codec
 from ._native import Message, Pending, PendingMany, Receipt, Receipts, Table, __version__
 from ._reader import Reader
@@ -66,6 +68,7 @@ from ._reports import (
     WriterStats,
 )
 from ._stream import Stream, latest, ls
+from ._window import Window, WindowOptions, Windows, window, windows
 from ._writer import RowOptions, Writer
 
 __all__ = [
@@ -82,6 +85,8 @@ __all__ = [
     "DeniedError",
     "EndOfStream",
     "Error",
+    "Event",
+    "Events",
     "ExpiredError",
     "ForkError",
     "GroupInfo",
@@ -91,6 +96,7 @@ __all__ = [
     "Listing",
     "Message",
     "NotFoundError",
+    "PartialWindowError",
     "Pending",
     "PendingMany",
     "PipeReport",
@@ -120,12 +126,17 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "VerifyReport",
+    "Window",
+    "WindowOptions",
+    "Windows",
     "Writer",
     "WriterStats",
     "WrongTypeError",
     "__version__",
     "latest",
     "ls",
+    "window",
+    "windows",
 ]
 
 # These three are not in `__all__`, where a star import would let them hide the built-in ones.

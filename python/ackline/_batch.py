@@ -44,7 +44,46 @@ def table_settings(options: TableOptions) -> dict[str, Any]:
     return settings
 
 
-class Batch(Sequence[Message]):
+class Tabular:
+    """Messages that can become a table."""
+
+    __slots__ = ()
+
+    def to_arrow(self, **options: Unpack[TableOptions]) -> Any:
+        """The JSON values as columns, a row a message. See `TableOptions`.
+
+        It is a `pyarrow.Table` if pyarrow is installed, and else an `ackline.Table`. Each table of
+        a reader has the columns of its earlier ones, with the same types or wider.
+        """
+        return as_arrow(self._table(options))
+
+    def to_pandas(self, **options: Unpack[TableOptions]) -> Any:
+        """The same as a pandas frame, whose integers stay exact beside nulls. It needs pyarrow."""
+        import pandas
+        import pyarrow
+
+        exact = {pyarrow.int64(): pandas.Int64Dtype(), pyarrow.uint64(): pandas.UInt64Dtype()}
+        table = pyarrow.table(self._table(options))
+        return table.to_pandas(types_mapper=exact.get, integer_object_nulls=True)
+
+    def to_polars(self, **options: Unpack[TableOptions]) -> Any:
+        """The same as a polars frame."""
+        import polars
+
+        return polars.DataFrame(self._table(options))
+
+    def _table(self, options: TableOptions) -> Table:
+        table, notices, stream = self._tabulate(table_settings(options))
+        for notice in notices:
+            warnings.warn(f"{stream}: {notice}", TableWarning, stacklevel=3)
+        return table
+
+    def _tabulate(self, settings: dict[str, Any]) -> tuple[Table, list[str], str]:
+        """The table, what the user should be told about it, and the stream's name."""
+        raise NotImplementedError
+
+
+class Batch(Tabular, Sequence[Message]):
     """Messages in the order in which a reader handed them over. Dropping it never acks."""
 
     __slots__ = ("_native",)
@@ -86,34 +125,8 @@ class Batch(Sequence[Message]):
         """Asks again for every message that was not acked, as `Message.nack` does."""
         self._native.nack(delay)
 
-    def to_arrow(self, **options: Unpack[TableOptions]) -> Any:
-        """The JSON values as columns, a row a message. See `TableOptions`.
-
-        It is a `pyarrow.Table` if pyarrow is installed, and else an `ackline.Table`. Each table of
-        a reader has the columns of its earlier ones, with the same types or wider.
-        """
-        return as_arrow(self._table(options))
-
-    def to_pandas(self, **options: Unpack[TableOptions]) -> Any:
-        """The same as a pandas frame, whose integers stay exact beside nulls. It needs pyarrow."""
-        import pandas
-        import pyarrow
-
-        exact = {pyarrow.int64(): pandas.Int64Dtype(), pyarrow.uint64(): pandas.UInt64Dtype()}
-        table = pyarrow.table(self._table(options))
-        return table.to_pandas(types_mapper=exact.get, integer_object_nulls=True)
-
-    def to_polars(self, **options: Unpack[TableOptions]) -> Any:
-        """The same as a polars frame."""
-        import polars
-
-        return polars.DataFrame(self._table(options))
-
-    def _table(self, options: TableOptions) -> Table:
-        table, notices = self._native.table(table_settings(options))
-        for notice in notices:
-            warnings.warn(f"{self._native.name}: {notice}", TableWarning, stacklevel=3)
-        return table
+    def _tabulate(self, settings: dict[str, Any]) -> tuple[Table, list[str], str]:
+        return *self._native.table(settings), self._native.name
 
 
 def as_arrow(table: Table) -> Any:

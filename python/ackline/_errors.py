@@ -9,6 +9,10 @@ if TYPE_CHECKING:
     from ._native import Receipts
 
 
+_LOCAL = ("receipts", "window")
+"""Attributes that cannot be pickled."""
+
+
 class Error(Exception):
     """The base of every exception. Its text says what failed and what to do."""
 
@@ -22,7 +26,7 @@ class Error(Exception):
     """From `send_many`: a result for each message that the writer accepted."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {name: value for name, value in vars(self).items() if name != "receipts"}
+        state = {name: value for name, value in vars(self).items() if name not in _LOCAL}
         return type(self), self.args, state
 
 
@@ -76,6 +80,13 @@ class DataError(Error, ValueError):
 
 class WrongTypeError(UsageError, DataError, TypeError):
     """An argument, or a value in a message, is of a type that cannot be used."""
+
+
+class PartialWindowError(DataError):
+    """A window is partial, and the caller required it to be complete."""
+
+    window: Any = None
+    """The window, with all that it did get."""
 
 
 class CursorError(Error):

@@ -1,20 +1,22 @@
 //! A file that holds the cursor of the last message that was dealt with.
 
 use std::{
+    fmt::Display,
     fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
+    str::FromStr,
 };
 
 use ackline::{Cursor, Error, Result};
 
 #[derive(Clone)]
-pub struct CursorFile {
+pub struct CursorFile<C = Cursor> {
     path: PathBuf,
-    stored: Option<Cursor>,
+    stored: Option<C>,
 }
 
-impl CursorFile {
+impl<C: FromStr<Err = Error> + Display + PartialEq> CursorFile<C> {
     /// A file that is missing, or empty as after `mktemp`, holds no cursor yet.
     pub fn open(path: &Path) -> Result<Self> {
         // Replacing a link would leave its target behind.
@@ -27,18 +29,18 @@ impl CursorFile {
         };
         let text = text.map_err(|cause| file.failed("read", &cause))?;
         if !text.is_empty() {
-            let cursor = String::from_utf8_lossy(&text).parse::<Cursor>();
+            let cursor = String::from_utf8_lossy(&text).parse::<C>();
             file.stored = Some(cursor.map_err(|error| error.context(path.display()))?);
         }
         Ok(file)
     }
 
-    pub fn stored(&self) -> Option<&Cursor> {
+    pub fn stored(&self) -> Option<&C> {
         self.stored.as_ref()
     }
 
     /// Replaces the file in one step. A crash leaves the old cursor or the new, never a part.
-    pub async fn store(&mut self, cursor: Cursor) -> Result<()> {
+    pub async fn store(&mut self, cursor: C) -> Result<()> {
         if self.stored.as_ref() == Some(&cursor) {
             return Ok(());
         }

@@ -15,6 +15,7 @@ mod pipe;
 mod read;
 mod reading;
 mod signals;
+mod window;
 mod write;
 
 use std::ffi::OsString;
@@ -113,6 +114,7 @@ async fn dispatch(command: Command, session: &Session) -> Outcome {
         Command::Write(args) => write::run(*args, session).await,
         Command::Read(args) => read::run(*args, session).await,
         Command::Pipe(args) => pipe::run(*args, session).await,
+        Command::Window(args) => window::run(*args, session).await,
         Command::Info(args) => info::run(args, session).await,
         Command::Latest(args) => signals.unless_stopped(admin::latest(args)).await?,
         Command::Ls(args) => signals.unless_stopped(admin::ls(args, session)).await?,

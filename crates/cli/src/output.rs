@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     os::{
         fd::AsFd,
         unix::fs::{FileExt, FileTypeExt},
@@ -72,6 +72,16 @@ impl Output {
 
     pub fn is_pipe(&self) -> bool {
         self.kind.is_fifo() || self.kind.is_socket()
+    }
+
+    /// Behind other data, a Parquet file's offsets would be wrong and its rows out of reach.
+    pub fn check_fit_for_parquet(&self) -> Result<()> {
+        let used = self.is_file() && self.file.metadata().is_ok_and(|found| found.len() > 0);
+        if used || self.file.is_terminal() {
+            return Err(Error::usage("Parquet cannot go to a terminal or be appended to a file")
+                .remedy("Send it to a new file, as in `> part-1.parquet`"));
+        }
+        Ok(())
     }
 
     pub fn widen(&self) {

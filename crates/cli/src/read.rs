@@ -135,13 +135,7 @@ async fn print(
     options.peek = group.is_some() && !args.ack;
     let output = Output::open()?;
     if format == Format::Parquet {
-        // Behind other data, the file's offsets would be wrong and its rows out of reach.
-        let used = rustix::fs::fstat(io::stdout()).is_ok_and(|stat| stat.st_size > 0);
-        if io::stdout().is_terminal() || (output.is_file() && used) {
-            return Err(Error::usage("Parquet cannot go to a terminal or be appended to a file")
-                .remedy("Send it to a new file, as in `> part-1.parquet`")
-                .into());
-        }
+        output.check_fit_for_parquet()?;
         // Nothing can be acked before the whole file is written.
         options.max_unacked = u64::MAX;
     }

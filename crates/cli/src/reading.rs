@@ -34,7 +34,7 @@ impl<'a> Reading<'a> {
                 .remedy("Leave out --cursor-file. What is acked does not come again")
                 .into());
         }
-        let mut cursor_file = cursor_file.map(CursorFile::open).transpose()?;
+        let mut cursor_file = cursor_file.map(<CursorFile>::open).transpose()?;
         if let Some(cursor) = cursor_file.as_ref().and_then(CursorFile::stored) {
             options.start = Start::After(cursor.clone());
         }

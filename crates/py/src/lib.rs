@@ -31,6 +31,7 @@ mod settings;
 mod stream;
 mod table;
 mod then_ack;
+mod window;
 mod writer;
 
 use pyo3::prelude::*;
@@ -59,6 +60,7 @@ mod _native {
         run::Run,
         stream::Stream,
         table::Table,
+        window::{Events, Window, Windows},
         writer::Writer,
     };
 

@@ -58,7 +58,7 @@ impl<'py> Settings<'_, 'py> {
         })
     }
 
-    fn codec(&self) -> PyResult<Option<Arc<dyn Codec>>> {
+    pub fn codec(&self) -> PyResult<Option<Arc<dyn Codec>>> {
         let Some(host) = self.any("codec")? else { return Ok(None) };
         Ok(Some(Arc::new(HostedCodec(host.cast::<Host>()?.get().client()?))))
     }

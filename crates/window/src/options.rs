@@ -139,7 +139,7 @@ impl WindowOptions {
     }
 
     /// Whether event times count GPS seconds. Asking to seek a message's own time as such says so.
-    pub(crate) fn is_gps(&self) -> bool {
+    pub fn is_gps(&self) -> bool {
         self.time_unit == Some(TimeUnit::Gps)
             || (self.time == EventTime::Message && self.seek_clock == Some(SeekClock::Gps))
     }

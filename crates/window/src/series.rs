@@ -82,6 +82,9 @@ impl Windows {
         every: Duration,
         options: WindowOptions,
     ) -> Result<Self> {
+        if after.since == after.start {
+            return Self::open(stream, after.start, until, every, options).await;
+        }
         options.check()?;
         let grid = Grid { start: after.start, ..grid(after.since, until, every, &options)? };
         let seen: BTreeMap<_, _> =
@@ -151,6 +154,17 @@ impl Windows {
             rescanned: false,
             stop,
             ended: false,
+        }
+    }
+
+    /// Where the next window begins.
+    pub fn cursor(&self) -> WindowCursor {
+        let seen = |track: &Track| Position::at(track.position.offset.max(track.seen));
+        WindowCursor {
+            start: self.sorter.grid.start,
+            since: self.sorter.since,
+            from: feed::cursor(&self.base, &self.tracks, Track::owed),
+            seen: feed::cursor(&self.base, &self.tracks, seen),
         }
     }
 
@@ -367,14 +381,7 @@ impl Windows {
         let tracks =
             self.tracks.iter().map(|(shard, track)| (*shard, track.without_read_ahead())).collect();
         self.tracks.values_mut().for_each(|track| track.advance(span.end));
-        let cursor = WindowCursor {
-            start: self.sorter.grid.start,
-            since: span.end,
-            from: feed::cursor(&self.base, &self.tracks, Track::owed),
-            seen: feed::cursor(&self.base, &self.tracks, |track| {
-                Position::at(track.position.offset.max(track.seen))
-            }),
-        };
+        let cursor = self.cursor();
         let (stream, options, neighbours) =
             (self.stream.clone(), self.options.clone(), bucket.neighbours.finish());
         Window(Arc::new(Contents {

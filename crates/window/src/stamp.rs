@@ -115,6 +115,9 @@ impl Stamper {
                 && read(first).zip(read(last)).is_some_and(|(first, last)| meets(first, last))
         };
         let remedy = match UNITS.iter().find(fits) {
+            Some((_, "s")) if options.is_gps() => {
+                "Write the window's own times as gps:1400000000 if they count GPS seconds, or else set the time unit to `s`".to_owned()
+            }
             Some((_, name)) => format!("With the time unit `{name}` they meet it"),
             None if last.0 < YEAR_1973 && span.start >= YEAR_1973 && own => {
                 "If the messages' times hold GPS seconds, set the time unit to `gps`".to_owned()

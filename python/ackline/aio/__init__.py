@@ -5,9 +5,10 @@ They take the same arguments as their twins in `ackline`, and give the same mess
 
 from ._reader import Reader
 from ._stream import Stream, latest, ls
+from ._window import Window, Windows, window, windows
 from ._writer import Writer
 
-__all__ = ["Reader", "Stream", "Writer", "latest", "ls"]
+__all__ = ["Reader", "Stream", "Window", "Windows", "Writer", "latest", "ls", "window", "windows"]
 
-for _public in (Reader, Stream, Writer):
+for _public in (Reader, Stream, Window, Windows, Writer):
     _public.__module__ = __name__

@@ -3,11 +3,12 @@
 mod admin;
 mod backend;
 mod reading;
+mod window;
 mod writing;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-pub use self::{admin::*, backend::*, reading::*, writing::*};
+pub use self::{admin::*, backend::*, reading::*, window::*, writing::*};
 
 /// Write, read and pipe message streams, with nothing lost
 #[derive(Parser)]
@@ -30,7 +31,7 @@ Examples:
   ackline read orders -g billing --exec ./bill.sh
   ackline pipe orders kafka://localhost:9092/orders -g mirror --follow
 
-Exit status: 0 all done and confirmed, 1 failure, 2 bad usage."
+Exit status: 0 all done and confirmed, 1 failure, 2 bad usage, 3 done but incomplete."
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -90,6 +91,17 @@ Examples:
   ackline pipe sqs://inbox inbox --idle 10s
   ackline pipe orders.dead orders -g retry")]
     Pipe(Box<Pipe>),
+
+    /// Print the messages between two times in time order, and say whether they are all
+    #[command(after_help = "\
+The verdict is complete (every slot of --sample-rate is there), settled (nothing is known to be
+missing) or partial, which gives exit status 3.
+
+Examples:
+  ackline window quakes --since 2018-02-03 --until 2018-02-04 --time-field time
+  ackline window feed --since -1m --until now --sample-rate 16 --report coverage.json
+  ackline window feed --since now --every 1s --sample-rate 16 --cursor-file feed.cursor")]
+    Window(Box<Window>),
 
     /// Print the cursor of a stream's newest message
     #[command(after_help = "\

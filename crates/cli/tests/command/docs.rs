@@ -26,3 +26,8 @@ fn the_examples_of_the_command_page_print_what_it_shows() {
 fn the_examples_of_the_formats_page_print_what_it_shows() {
     examples_hold("docs/formats.md");
 }
+
+#[test]
+fn the_example_of_the_windows_page_prints_what_it_shows() {
+    examples_hold("docs/windows.md");
+}

@@ -9,4 +9,5 @@ mod pipe;
 mod read;
 mod shell;
 mod stopping;
+mod window;
 mod write;

@@ -9,3 +9,4 @@ mod outages;
 #[path = "../../../drivers/kafka/tests/kafka/server.rs"]
 mod server;
 mod stopping;
+mod windows;
