@@ -71,12 +71,8 @@ impl TimeUnit {
             - fraction.len() as i32;
         let power = 10_i128.checked_pow(scale.unsigned_abs())?;
         let size = if scale < 0 { digits / power } else { digits.checked_mul(power)? };
-        let mut nanos = if whole.starts_with('-') { -size } else { size };
-        if self == Self::Gps {
-            let gps = hifitime::Duration::from_total_nanoseconds(nanos);
-            nanos = hifitime::Epoch::from_gpst_duration(gps).to_unix_duration().total_nanoseconds();
-        }
-        from_wide(nanos)
+        let nanos = if whole.starts_with('-') { -size } else { size };
+        if self == Self::Gps { from_gps(nanos) } else { from_wide(nanos) }
     }
 }
 
@@ -125,6 +121,15 @@ impl FromStr for Time {
         let relative = distance.and_then(|by| from_wide(i128::from(Self::now().nanos()) + by));
         relative.map_or_else(|| Self::parse(text, None), Ok)
     }
+}
+
+/// The inverse of [`Time::gps_nanos`]. The library's own applies a leap second half a minute early.
+/// A time within a leap second repeats the second before it.
+fn from_gps(gps: i128) -> Option<Time> {
+    const SECOND: i128 = 1_000_000_000;
+    let without_leaps = from_wide(gps.checked_add(315_964_800 * SECOND)?)?;
+    let time = i128::from(without_leaps.nanos()) - (without_leaps.gps_nanos() - gps);
+    from_wide(time + SECOND).filter(|next| next.gps_nanos() <= gps).or(from_wide(time))
 }
 
 /// The lowest value is left out, since a batch uses it for "no time".

@@ -194,7 +194,7 @@ async fn a_start_that_retention_removed_makes_it_partial() {
 async fn a_slow_back_end_is_waited_for_and_a_silent_one_is_reported() {
     let log = Scripted::log(1);
     write_all(&log.stream(), (0..70).map(event)).await;
-    log.script(Call::Fetch, vec![Step::Wait(Duration::from_secs(10)); 11]);
+    log.script(Call::Fetch, vec![Step::Wait(Duration::from_secs(7)); 11]);
     assert_eq!(window(&log.stream(), at(0)..at(70), by_field()).await.unwrap().report().count, 70);
 
     log.script(Call::Fetch, [Step::Pass, Step::Pass, Step::Pass]);
