@@ -99,7 +99,10 @@ impl Pipe<'_> {
             if !wanted {
                 self.writer.hurry();
             }
-            let oldest = async { self.out.front()?.1.done().await.into() };
+            let oldest = async {
+                self.out.front()?.1.done().await;
+                Some(())
+            };
             let result = tokio::select! {
                 biased;
                 Some(()) = oldest => {

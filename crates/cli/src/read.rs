@@ -42,11 +42,7 @@ pub async fn run(args: Read, session: &Session) -> Outcome {
             .remedy("Add --format csv")
             .into());
     }
-    if args.columns.adds_any() && format != Format::Parquet {
-        return Err(Error::usage("a flag for Parquet is given, but the output is not Parquet")
-            .remedy("Add --format parquet")
-            .into());
-    }
+    args.columns.check(format)?;
     let options = args.reading.options(&stream, &args.limits)?;
     match args.exec {
         Some(_) => exec(args, stream, format, options, session).await,

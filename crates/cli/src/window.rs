@@ -25,6 +25,10 @@ const GAPS_SHOWN: usize = 5;
 pub async fn run(args: args::Window, session: &Session) -> Outcome {
     let (stream, options) = (args.backend.stream(&args.stream)?, args.options()?);
     let format = args.format.chosen().unwrap_or_default();
+    args.columns.check(format)?;
+    if !args.fields.is_empty() && !matches!(format, Format::Csv | Format::Parquet) {
+        return Err(Error::usage("--fields needs --format csv or parquet").into());
+    }
     let output = Output::open()?;
     if format == Format::Parquet {
         output.check_fit_for_parquet()?;

@@ -11,6 +11,7 @@ use std::{
 use ackline_core::{Delivery, Mark, Positions, Shard};
 
 /// A bit for each row.
+#[derive(Default)]
 pub(super) struct Bits(Box<[AtomicU64]>);
 
 impl Bits {
@@ -81,6 +82,7 @@ impl Claim {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Chunk {
     pub shard: Shard,
     pub len: usize,
@@ -102,35 +104,16 @@ pub(super) struct Chunk {
 impl Chunk {
     pub fn of_log(shard: Shard, positions: Positions, claim: Claim) -> Self {
         let len = positions.len();
-        let (settled, nacked, passed) = (Bits::new(len), Bits::new(len), AtomicUsize::new(0));
-        let (positions, deliveries) = (Some(positions), Vec::new());
-        Self {
-            shard,
-            len,
-            positions,
-            deliveries,
-            settled,
-            nacked,
-            retries: OnceLock::new(),
-            passed,
-            claim,
-        }
+        Self { shard, positions: Some(positions), claim, ..Self::of_len(len) }
     }
 
     pub fn of_queue(deliveries: Vec<Delivery>, positions: Option<Positions>) -> Self {
-        let (shard, len, claim) = (Shard::default(), deliveries.len(), Claim::default());
-        let (settled, nacked, passed) = (Bits::new(len), Bits::new(len), AtomicUsize::new(0));
-        Self {
-            shard,
-            len,
-            positions,
-            deliveries,
-            settled,
-            nacked,
-            retries: OnceLock::new(),
-            passed,
-            claim,
-        }
+        let len = deliveries.len();
+        Self { positions, deliveries, ..Self::of_len(len) }
+    }
+
+    fn of_len(len: usize) -> Self {
+        Self { len, settled: Bits::new(len), nacked: Bits::new(len), ..Self::default() }
     }
 
     /// The place after a row, on a log.

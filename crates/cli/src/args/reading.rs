@@ -6,7 +6,7 @@ use ackline::{
     Error, Filter, Mark, Position, ReaderOptions, Result, Rewind, Shard, Start, Stream, Time,
     Unmatched, parse_duration,
 };
-use ackline_formats::TableOptions;
+use ackline_formats::{Format, TableOptions};
 use clap::{ArgGroup, Args, ValueEnum, builder::RangedU64ValueParser, value_parser};
 
 use super::{Backend, FormatChoice, Limits};
@@ -68,7 +68,7 @@ pub struct Read {
     pub limits: Limits,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Format")]
 pub struct ExtraColumns {
     /// Parquet: add a column of this name for the key
@@ -93,10 +93,14 @@ pub struct ExtraColumns {
 }
 
 impl ExtraColumns {
-    pub fn adds_any(&self) -> bool {
-        [&self.key_column, &self.time_column, &self.headers_column, &self.data_column]
-            .iter()
-            .any(|name| name.is_some())
+    /// Refuses columns that this format would leave out.
+    pub fn check(&self, format: Format) -> Result<()> {
+        let added = [&self.key_column, &self.time_column, &self.headers_column, &self.data_column];
+        if format != Format::Parquet && added.iter().any(|name| name.is_some()) {
+            return Err(Error::usage("a flag for Parquet is given, but the output is not Parquet")
+                .remedy("Add --format parquet"));
+        }
+        Ok(())
     }
 
     pub fn options(self) -> TableOptions {
