@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 use std::{mem, ptr, thread};
@@ -64,6 +65,7 @@ struct Context {
     last_failure: Mutex<Option<String>>,
     /// Set once no broker can be reached, or one refuses us.
     trouble: watch::Sender<Option<Failure>>,
+    metadata_answers: AtomicU64,
 }
 
 struct Conf(Owned<sys::rd_kafka_conf_t>);
@@ -139,12 +141,17 @@ impl Client {
             extensions: settings.extensions,
             last_failure: Mutex::default(),
             trouble: watch::Sender::default(),
+            metadata_answers: AtomicU64::new(0),
         });
         let mut reason = Reason::new();
         // SAFETY: the context outlives the client, which on success takes the configuration.
         unsafe {
             let raw = conf.0.ptr();
-            sys::rd_kafka_conf_set_opaque(raw, Arc::as_ptr(&context).cast_mut().cast());
+            let opaque: *mut c_void = Arc::as_ptr(&context).cast_mut().cast();
+            sys::rd_kafka_conf_set_opaque(raw, opaque);
+            let name = c"ackline".as_ptr();
+            let added = sys::rd_kafka_conf_interceptor_add_on_new(raw, name, Some(on_new), opaque);
+            Failure::check(added)?;
             sys::rd_kafka_conf_set_events(raw, events);
             sys::rd_kafka_conf_set_log_cb(raw, Some(on_log));
             sys::rd_kafka_conf_set_background_event_cb(raw, Some(on_event));
@@ -184,6 +191,11 @@ impl Client {
     /// Tells each time that no broker can be reached, or that one refuses us.
     pub fn trouble(&self) -> watch::Receiver<Option<Failure>> {
         self.handle().context.trouble.subscribe()
+    }
+
+    /// How many answers about topics and leaders have come. Each is counted before it takes effect.
+    pub fn metadata_answers(&self) -> u64 {
+        self.handle().context.metadata_answers.load(SeqCst)
     }
 
     /// Why a connection last failed.
@@ -263,6 +275,41 @@ impl Topic {
     pub fn ptr(&self) -> *mut sys::rd_kafka_topic_t {
         self.handle.ptr()
     }
+}
+
+unsafe extern "C" fn on_new(
+    client: *mut sys::rd_kafka_t,
+    _conf: *const sys::rd_kafka_conf_t,
+    context: *mut c_void,
+    _reason: *mut c_char,
+    _reason_size: usize,
+) -> sys::rd_kafka_resp_err_t {
+    let name = c"ackline".as_ptr();
+    // SAFETY: this is the one place where librdkafka lets an interceptor be added.
+    unsafe {
+        sys::rd_kafka_interceptor_add_on_response_received(client, name, Some(on_answer), context)
+    }
+}
+
+unsafe extern "C" fn on_answer(
+    _client: *mut sys::rd_kafka_t,
+    _socket: c_int,
+    _broker_name: *const c_char,
+    _broker: i32,
+    request: i16,
+    _version: i16,
+    _correlation: i32,
+    size: usize,
+    _round_trip: i64,
+    _error: sys::rd_kafka_resp_err_t,
+    context: *mut c_void,
+) -> sys::rd_kafka_resp_err_t {
+    const METADATA: i16 = 3;
+    if request == METADATA && size > 0 {
+        // SAFETY: the opaque pointer is the client's context.
+        unsafe { &*context.cast::<Context>() }.metadata_answers.fetch_add(1, SeqCst);
+    }
+    sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR
 }
 
 unsafe extern "C" fn on_log(

@@ -42,6 +42,8 @@ struct State {
     known: Option<BTreeSet<Shard>>,
     /// The engine has been told of an assignment, if only an empty one.
     announced: bool,
+    /// How many answers about metadata the consumer had when the topics' ids were last checked.
+    checked_at: u64,
     /// Why reading cannot go on.
     failure: Option<Error>,
 }
@@ -67,6 +69,7 @@ impl KafkaSource {
             progress: Progress::default(),
             watch: Watch::new(cluster.clone(), topics, consumer.client()),
             announced: false,
+            checked_at: 0,
             failure: None,
         };
         Ok(Self {
@@ -141,8 +144,15 @@ impl KafkaSource {
     async fn data(&self, state: &mut State) -> Result<Option<LogEvent>> {
         let config = &self.cluster.config;
         loop {
-            if let Some(event) = state.progress.next(&self.consumer, config) {
-                return Ok(Some(event));
+            if state.progress.fill(&self.consumer, config) {
+                // librdkafka follows a name to a topic that was made anew, and goes on there from the
+                // old offset. It can learn of that topic only from an answer about metadata.
+                let answers = self.consumer.client().metadata_answers();
+                if answers != state.checked_at {
+                    state.watch.check_now().await?;
+                    state.checked_at = answers;
+                }
+                return Ok(state.progress.pop());
             }
             match state.progress.fault() {
                 None => return Ok(None),

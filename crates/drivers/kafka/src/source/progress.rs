@@ -76,8 +76,12 @@ impl Progress {
         self.fault = None;
     }
 
-    /// `None` once librdkafka has nothing more, or at a fault.
-    pub fn next(&mut self, consumer: &Consumer, config: &Config) -> Option<LogEvent> {
+    pub fn pop(&mut self) -> Option<LogEvent> {
+        self.ready.pop_front()
+    }
+
+    /// Whether an event is ready. None is once librdkafka has nothing more, or at a fault.
+    pub fn fill(&mut self, consumer: &Consumer, config: &Config) -> bool {
         while self.ready.is_empty() && self.fault.is_none() {
             let messages = consumer.take(TAKE);
             let mut reported = None;
@@ -88,7 +92,7 @@ impl Progress {
                     Err(Fault::Reported(failure)) if passes(&failure) => reported = Some(failure),
                     Err(fault) => {
                         self.fault = Some(fault);
-                        return self.ready.pop_front();
+                        return !self.ready.is_empty();
                     }
                 }
             }
@@ -98,7 +102,7 @@ impl Progress {
                 break;
             }
         }
-        self.ready.pop_front()
+        !self.ready.is_empty()
     }
 
     /// Adds one error, or consecutive messages of one partition.

@@ -249,8 +249,9 @@ async fn a_topic_that_is_deleted_or_made_anew_stops_its_readers() {
     assert_ne!(topic.driver.identity().await.unwrap(), identity);
 
     // The new topic is soon longer than the old, so the reader's offset is a good one in it too.
+    // Its long backoff keeps it from finding the topic missing, or still short.
     topic.write(&numbered(0..3)).await;
-    let mut tap = topic.source(SourceSpec::default()).await;
+    let mut tap = topic.with("fetch.error.backoff.ms=2000").source(SourceSpec::default()).await;
     tap.read_to(&[mark(0, 3)]).await.unwrap();
     topic.driver.delete().await.unwrap();
     topic.driver.create(&CreateSpec::default()).await.unwrap();
