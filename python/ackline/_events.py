@@ -43,13 +43,11 @@ class Event:
 class Events(Tabular, Sequence[Event]):
     """Messages in the order of their event times. In a table, `time=` gives those times."""
 
-    _native: _native.Events
-
     def __init__(self, native: _native.Events, name: str) -> None:
-        self._native, self._stream = native, name
+        self._events, self._stream = native, name
 
     def __len__(self) -> int:
-        return len(self._native)
+        return len(self._events)
 
     @overload
     def __getitem__(self, index: int) -> Event: ...
@@ -57,16 +55,16 @@ class Events(Tabular, Sequence[Event]):
     def __getitem__(self, index: slice) -> list[Event]: ...
     def __getitem__(self, index: int | slice) -> Event | list[Event]:
         rows = range(len(self))[index]
-        return Event(*self._native.get(rows)) if isinstance(rows, int) else [self[n] for n in rows]
+        return Event(*self._events.get(rows)) if isinstance(rows, int) else [self[n] for n in rows]
 
     def __iter__(self) -> Iterator[Event]:
-        return (Event(*self._native.get(row)) for row in range(len(self)))
+        return (Event(*self._events.get(row)) for row in range(len(self)))
 
     def __repr__(self) -> str:
         return f"<ackline.Events {self._stream}, {len(self)} messages>"
 
     def _tabulate(self, settings: dict[str, Any]) -> tuple[_native.Table, list[str], str]:
-        return *self._native.table(settings), self._stream
+        return *self._events.table(settings), self._stream
 
 
 def _spans(pairs: list[list[str]]) -> list[Span]:

@@ -78,7 +78,7 @@ def examples(document):
     return re.findall(r"^```python\n(.*?)^```", (ROOT / document).read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("document", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("document", ["README.md", "docs/python.md", "docs/windows.md"])
 def test_every_example_runs(document, tmp_path, monkeypatch):
     """A page's examples run in order, as one program."""
     assert examples(document)
@@ -92,4 +92,4 @@ def test_every_example_runs(document, tmp_path, monkeypatch):
 
 def test_no_page_has_examples_that_nothing_runs():
     pages = {path.name for path in (ROOT / "docs").glob("*.md") if examples(path)}
-    assert pages <= {"python.md", "plugboard.md"}
+    assert pages <= {"python.md", "plugboard.md", "windows.md"}
