@@ -28,12 +28,17 @@ pub fn error_of((class, text, in_doubt): Failure) -> Error {
 
 /// The queue of one codec or back end.
 #[pyclass(frozen, module = "ackline._native")]
-pub struct Host(Owned<(Mutex<Option<Client>>, Mutex<mpsc::Receiver<Request>>)>);
+pub struct Host(Owned<Ends>);
+
+struct Ends {
+    client: Mutex<Option<Client>>,
+    requests: Mutex<mpsc::Receiver<Request>>,
+}
 
 impl Host {
     /// The one sending end. The host's thread ends when that and its clones are gone.
     pub fn client(&self) -> PyResult<Client> {
-        self.0.get()?.0.lock().take().ok_or_else(|| usage("the host is in use"))
+        self.0.get()?.client.lock().take().ok_or_else(|| usage("the host is in use"))
     }
 }
 
@@ -42,7 +47,7 @@ impl Host {
     #[new]
     fn new() -> Self {
         let (sender, receiver) = mpsc::channel();
-        Self(Owned::new((Some(Client(sender)).into(), receiver.into())))
+        Self(Owned::new(Ends { client: Some(Client(sender)).into(), requests: receiver.into() }))
     }
 
     /// Lets the thread end if the engine never took the sending end.
@@ -52,7 +57,7 @@ impl Host {
 
     /// Waits for the next request, or gives `None` once there can be none.
     fn next(&self, py: Python<'_>) -> PyResult<Option<Request>> {
-        let requests = &self.0.get()?.1;
+        let requests = &self.0.get()?.requests;
         Ok(py.detach(|| requests.lock().recv().ok()))
     }
 }

@@ -98,18 +98,24 @@ impl Pending {
 
 /// The chunks of one `submit_many`, as the writer accepts them.
 #[pyclass(frozen, module = "ackline._native")]
-pub struct Shipment(Owned<(Writer, Inputs, Arc<Mutex<Vec<PendingBatch>>>)>);
+pub struct Shipment(Owned<Load>);
+
+struct Load {
+    writer: Writer,
+    inputs: Inputs,
+    accepted: Arc<Mutex<Vec<PendingBatch>>>,
+}
 
 impl Shipment {
     pub fn new(writer: Writer, inputs: Inputs) -> Self {
-        Self(Owned::new((writer, inputs, Arc::default())))
+        Self(Owned::new(Load { writer, inputs, accepted: Arc::default() }))
     }
 }
 
 #[pymethods]
 impl Shipment {
     fn add(&self, chunk: &Chunk) -> PyResult<Call> {
-        let (writer, _, accepted) = self.0.get()?;
+        let Load { writer, accepted, .. } = self.0.get()?;
         let (writer, accepted, batch) = (writer.clone(), accepted.clone(), chunk.0.clone());
         Ok(Call::unit(async move {
             let pending = writer.submit_batch(batch).await?;
@@ -121,7 +127,7 @@ impl Shipment {
     /// Gives the handle. Only a `complete` shipment acks its inputs, and one that was cut short has
     /// no handle if nothing of it was accepted.
     fn seal(this: Py<Self>, complete: bool) -> PyResult<Call> {
-        let (writer, _, accepted) = this.get().0.get()?;
+        let Load { writer, accepted, .. } = this.get().0.get()?;
         let (writer, mut parts) = (writer.clone(), std::mem::take(&mut *accepted.lock()));
         Ok(Call::new(async move {
             if complete && parts.is_empty() {
@@ -131,7 +137,7 @@ impl Shipment {
             let Some(last) = parts.last().cloned() else { return Ok(None) };
             let last = Write { writer, handle: Handle::Many(last) };
             if complete {
-                this.get().0.data().1.follow(&last);
+                this.get().0.data().inputs.follow(&last);
             }
             Ok(Some(PendingMany(Owned::new(Many { parts, last, receipts: OnceLock::new() }))))
         }))
