@@ -140,7 +140,7 @@ impl Error {
 
     /// Names the stream, unless one is named already. The engine does this for drivers.
     pub fn on(self, stream: &str) -> Self {
-        if self.0.stream.is_some() {
+        if self.0.stream.is_some() || stream.is_empty() {
             return self;
         }
         self.edit(|details| details.stream = Some(stream.to_owned()))

@@ -240,6 +240,8 @@ impl Shared {
     }
 
     pub fn note_stale_acks(&self, count: u64) {
+        let less = |acked: u64| Some(acked.saturating_sub(count));
+        let _ = self.counts.acked.fetch_update(Relaxed, Relaxed, less);
         self.counts.stale_acks.fetch_add(count, Relaxed);
     }
 

@@ -17,30 +17,18 @@ use crate::{retry::Attempts, wait};
 /// The fates of the messages with these sequences.
 type Settled = (Vec<u64>, Outcomes);
 
+/// The lanes of a request that has ended, and what became of its messages.
+type Ended = (Vec<Option<Vec<u8>>>, Vec<Settled>);
+
+/// The most turns that callers get to send again before the next request is cut.
+const COURTESY: usize = 8;
+
 pub(super) async fn run(writer: Arc<Shared>) {
     let mut schedule = Schedule::new(&writer);
     let mut in_flight = FuturesUnordered::new();
-    let mut ended: Vec<(Vec<_>, Vec<Settled>)> = Vec::new();
     loop {
         let (request, retired, finished) = {
             let mut backlog = writer.backlog.lock();
-            for (lanes, settled) in ended.drain(..) {
-                schedule.release(lanes);
-                let mut outage = None;
-                for (sequences, outcomes) in &settled {
-                    for (sequences, fate) in runs(sequences, outcomes) {
-                        let mut done = 0;
-                        for run in sequences.chunk_by(|a, b| a + 1 == *b) {
-                            backlog.settle(run[0]..run[0] + run.len() as u64, &fate.after(done));
-                            done += run.len() as u64;
-                        }
-                        outage = outage.or(retryable(fate));
-                    }
-                }
-                if let Some(cause) = outage {
-                    schedule.fail_waiting(&mut backlog, cause);
-                }
-            }
             if let Some(cause) = backlog.given_up.take() {
                 schedule.fail_waiting(&mut backlog, &cause);
             }
@@ -59,7 +47,7 @@ pub(super) async fn run(writer: Arc<Shared>) {
             // The first poll is made here, since a pipelined sink takes its place in line in it.
             let mut send = Box::pin(deliver(&writer, request));
             match futures_util::poll!(&mut send) {
-                Poll::Ready(result) => ended.push(result),
+                Poll::Ready(ended) => record(&writer, &mut schedule, ended).await,
                 Poll::Pending => in_flight.push(send),
             }
             tokio::task::consume_budget().await;
@@ -68,7 +56,7 @@ pub(super) async fn run(writer: Arc<Shared>) {
         let free = in_flight.len() < writer.limits.max_in_flight;
         tokio::select! {
             biased;
-            Some(result) = in_flight.next() => ended.push(result),
+            Some(ended) = in_flight.next() => record(&writer, &mut schedule, ended).await,
             () = writer.work.notified(), if free => {}
             () = wait::sleep_until(schedule.due) => {}
         }
@@ -85,8 +73,41 @@ pub(super) async fn run(writer: Arc<Shared>) {
     writer.closed.cancel();
 }
 
+/// Gives out the results of a request.
+async fn record(writer: &Shared, schedule: &mut Schedule<'_>, (lanes, settled): Ended) {
+    let (callers, mut accepted) = {
+        let mut backlog = writer.backlog.lock();
+        schedule.release(lanes);
+        let mut outage = None;
+        for (sequences, fate) in settled.iter().flat_map(|part| runs(&part.0, &part.1)) {
+            let mut done = 0;
+            for run in sequences.chunk_by(|a, b| a + 1 == *b) {
+                backlog.settle(run[0]..run[0] + run.len() as u64, &fate.after(done));
+                done += run.len() as u64;
+            }
+            outage = outage.or(retryable(fate));
+        }
+        if let Some(cause) = outage {
+            schedule.fail_waiting(&mut backlog, cause);
+        }
+        let before = backlog.retired;
+        backlog.retire();
+        (backlog.retired - before, backlog.next)
+    };
+    writer.progress.notify_waiters();
+    // Callers of `send` are about to send again. Going on at once would split them into two groups
+    // that take turns, each with half a batch.
+    for _ in 0..if (2..1024).contains(&callers) { COURTESY } else { 0 } {
+        tokio::task::yield_now().await;
+        let now = writer.backlog.lock().next;
+        if std::mem::replace(&mut accepted, now) == now {
+            break;
+        }
+    }
+}
+
 /// Sends one request until each of its messages is confirmed or has failed for good.
-async fn deliver(writer: &Shared, request: Request) -> (Vec<Option<Vec<u8>>>, Vec<Settled>) {
+async fn deliver(writer: &Shared, request: Request) -> Ended {
     let Request { mut batch, mut sequences, lanes } = request;
     let deadline = wait::after(writer.options.timeout);
     let mut attempts = Attempts::on(&writer.name, writer.retry, &writer.sink).until(Some(deadline));
