@@ -35,7 +35,7 @@ pub(crate) struct Track {
     /// Retention has removed messages whose times may reach this far.
     pub expired: Option<Time>,
     /// The first offset of each window that was later than all before it, with its start.
-    pub ahead: VecDeque<(u64, Time)>,
+    ahead: VecDeque<(u64, Time)>,
 }
 
 impl Track {
@@ -60,6 +60,13 @@ impl Track {
         match self.previous.replace(time) {
             Some(previous) => self.watermark = self.watermark.max(Some(previous.min(time))),
             None => self.expired = self.expired.map(|until| until.min(time)),
+        }
+    }
+
+    /// Notes that the message at `offset` belongs to the window that starts at `window`.
+    pub fn owe(&mut self, offset: u64, window: Time) {
+        if self.ahead.back().is_none_or(|(_, latest)| *latest < window) {
+            self.ahead.push_back((offset, window));
         }
     }
 

@@ -45,10 +45,6 @@ impl Grid {
     fn floor(&self, time: Time) -> Time {
         time_at(nanos(time) - (nanos(time) - nanos(self.phase)).rem_euclid(self.every))
     }
-
-    fn holds(&self, time: Time) -> bool {
-        time >= self.start && self.end.is_none_or(|end| time < end)
-    }
 }
 
 /// What has arrived for one window.
@@ -174,8 +170,12 @@ impl Sorter {
                 let counts =
                     self.options.segments.as_ref().is_none_or(|segments| segments.contains(at));
                 let window = (at >= self.since).then(|| self.grid.floor(at).max(self.since));
-                if counts && self.grid.holds(at) && at <= far {
-                    targets.push((window, index > 0));
+                match self.grid.end.filter(|end| at >= *end) {
+                    _ if at < self.grid.start || at > far => {}
+                    // A cursor may yet go on past the end.
+                    Some(end) => track.owe(offset, end),
+                    None if counts => targets.push((window, index > 0)),
+                    None => {}
                 }
             }
             targets.sort_unstable();
@@ -221,9 +221,7 @@ impl Sorter {
             }
             return self.make_room();
         };
-        if track.ahead.back().is_none_or(|(_, latest)| *latest < window) {
-            track.ahead.push_back((row.offset, window));
-        }
+        track.owe(row.offset, window);
         if self.horizon.is_some_and(|horizon| window >= horizon) {
             return Ok(());
         }

@@ -99,7 +99,10 @@ pub async fn an_oversize_message_fails_alike_alone_and_in_a_batch(subject: &impl
         ends.writing.writer(WriterOptions { max_message, ..Default::default() }).await.unwrap();
     assert_eq!(writer.send(huge.clone()).await.unwrap_err().kind(), ErrorKind::TooLarge);
 
-    let failure = writer.send_many([record(0), huge, record(1)]).await.unwrap_err();
+    let failure = writer
+        .send_many([record(0).key("a"), huge.key("b"), record(1).key("c")])
+        .await
+        .unwrap_err();
     assert_eq!(failure.error.kind(), ErrorKind::TooLarge);
     let statuses: Vec<Status> = failure.receipts.iter().map(|receipt| receipt.status()).collect();
     assert_eq!(statuses, [Status::Stored, Status::Failed, Status::Stored]);

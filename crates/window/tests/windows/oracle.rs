@@ -95,7 +95,7 @@ async fn consecutive_windows_hand_over_each_message_once_through_restarts_and_ti
         options.max_bytes = if random.bool() { 12_000 } else { 1 << 20 };
         let (every, until) = (Duration::from_millis(500), Some(at(12_000)));
         let mut windows =
-            Windows::open(&stream, at(1200), until, every, options.clone()).await.unwrap();
+            Windows::open(&stream, at(1200), Some(at(4000)), every, options.clone()).await.unwrap();
 
         let (mut handed, mut since) = (Vec::new(), 1000);
         while let Some(window) = windows.next().await.unwrap() {
