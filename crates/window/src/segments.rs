@@ -120,12 +120,18 @@ impl Segments {
             return Ok(table.spans.into_iter().collect());
         }
         for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
-            let (line, remark) = line.split_once('#').unwrap_or((line, ""));
+            let is_remark = |(_, rest): &(&str, &str)| {
+                !SHEET_ERRORS.iter().any(|error| rest.starts_with(error))
+            };
+            let (line, remark) = line.split_once('#').filter(is_remark).unwrap_or((line, ""));
             if table.spans.is_empty() {
                 table.heed(&cells(remark));
             }
             let cells = cells(line);
-            if table.spans.is_empty() && !cells.iter().any(|cell| table.is_data(cell)) {
+            let figures = cells.len() > 1
+                && line.contains(char::is_numeric)
+                && !line.contains(char::is_alphabetic);
+            if table.spans.is_empty() && !figures && !cells.iter().any(|cell| table.is_data(cell)) {
                 table.heed(&cells);
             } else if cells.iter().any(|cell| !cell.is_empty()) {
                 table.add(&cells).map_err(|error| error.context(format!("line {}", index + 1)))?;
@@ -137,6 +143,9 @@ impl Segments {
         Ok(table.spans.into_iter().collect())
     }
 }
+
+/// What follows the `#` of a spreadsheet's failed cell, which must not pass for a remark.
+const SHEET_ERRORS: [&str; 7] = ["N/A", "VALUE!", "REF!", "DIV/0!", "NUM!", "NAME?", "NULL!"];
 
 const LAYOUT: &str = "Put a start and an end on each line, or name the columns `start` and `end`";
 

@@ -46,6 +46,8 @@ fn a_file_that_is_wrong_or_unclear_names_its_line() {
         ("1400000000 1400000010\n\n1400000020", "line 3: which of its 1 columns"),
         ("14000000x0 1400000010", "line 1: `14000000x0` is not a time"),
         ("03/02/2018,04/02/2018", "could be swapped"),
+        ("start,end\n#VALUE!,1400000010\n1400000020,1400000030", "line 2: `#VALUE!` is not a time"),
+        ("\"1,400,000,000\",\"1,400,000,010\"\n1400000020,1400000030", "line 1: which of its 8"),
         ("start,end\n", "no segment"),
     ] {
         let error = Segments::parse(text, false).unwrap_err();
