@@ -152,6 +152,7 @@ def size(bench: Bench, cases: Cases, title: str) -> None:
     large = 100 * small
     timed = ("--time-field", "time", "--time-unit", "ms")
     cases.command_write("small", bench.messages(small), *timed)
+    cases.command_write("medium", bench.messages(10 * small), *timed)
     source = bench.messages(large)
     written = cases.command_write("large", source, *timed)
     source.unlink()
@@ -165,14 +166,17 @@ def size(bench: Bench, cases: Cases, title: str) -> None:
         times = [FIRST_TIME_MS + count * step // SEEKS for step in range(SEEKS)]
         return cases.library("seek", stream, *times)
 
-    in_small, in_large = bench.compare(
+    in_small, in_medium, in_large = bench.compare(
         title,
         {
             f"open and seek in {small:,}": (SEEKS, lambda: seek("small", small)),
+            f"open and seek in {10 * small:,}": (SEEKS, lambda: seek("medium", 10 * small)),
             f"open and seek in {large:,}": (SEEKS, lambda: seek("large", large)),
         },
     ).values()
-    bench.ratio("time to open and seek, 100 times the size", in_large, in_small, wall, at_most=1.5)
+    # A seek reads one frame, and frames reach their full size only after a stream's first 16 MiB.
+    bench.ratio("time to open and seek, 10 times the size", in_large, in_medium, wall, at_most=1.5)
+    bench.ratio("time to open and seek, 100 times the size", in_large, in_small, wall)
 
 
 def run(bench: Bench) -> None:

@@ -94,7 +94,20 @@ impl From<Error> for Failure {
     }
 }
 
+/// By default glibc gives each batch's memory back to the system, and faults it in again for the next.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[expect(unsafe_code)]
+fn keep_freed_batches() {
+    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 8 << 20), (libc::M_TRIM_THRESHOLD, 16 << 20)]
+    {
+        // SAFETY: it takes two numbers, and is called before the runtime's threads start.
+        unsafe { libc::mallopt(setting, bytes) };
+    }
+}
+
 fn start(command: Command, console: &Console) -> Outcome {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    keep_freed_batches();
     let cannot_start = |cause| Error::io("start", &cause);
     let session =
         Session { console: console.clone(), signals: Signals::catch().map_err(cannot_start)? };

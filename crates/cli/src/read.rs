@@ -256,7 +256,7 @@ impl Printer {
         let (records, was_lossy, topics) = (batch.records(), self.encoder.is_lossy(), &self.topics);
         let origin =
             |index| batch.get(index).map(|message| origin(&message, topics)).unwrap_or_default();
-        let encoded = self.encoder.encode(records.iter(), origin, &mut self.buffer);
+        let encoded = self.encoder.encode_batch(&records, origin, &mut self.buffer);
         if self.encoder.is_lossy() && !was_lossy {
             self.console.note("a value is null or holds a line end, which lines cannot show. -J is the lossless form");
         }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use ackline_core::{RecordRef, Result};
+use ackline_core::{Batch, RecordRef, Result};
 
 use crate::{Format, TableOptions, csv, envelope, parquet};
 
@@ -82,6 +82,30 @@ impl Encoder {
         Self { kind, lossy: false }
     }
 
+    /// [`encode`](Self::encode) for a whole batch, whose values lie together and are quicker to print.
+    pub fn encode_batch<'a>(
+        &mut self,
+        batch: &'a Batch,
+        origin: impl Fn(usize) -> Origin<'a>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), (usize, ackline_core::Error)> {
+        if !matches!(self.kind, Kind::Lines) {
+            return self.encode(batch.iter(), origin, out);
+        }
+        let values = &batch.parts().values;
+        self.lines((0..batch.len()).map(|row| values.get(row)), out);
+        self.lossy = self.lossy || has_line_end(values.data());
+        Ok(())
+    }
+
+    fn lines<'a>(&mut self, values: impl Iterator<Item = Option<&'a [u8]>>, out: &mut Vec<u8>) {
+        for value in values {
+            self.lossy |= value.is_none();
+            out.extend_from_slice(value.unwrap_or_default());
+            out.push(b'\n');
+        }
+    }
+
     /// Appends messages to `out`. `origin` takes an index into `records`, and is called only by a
     /// format that needs it.
     ///
@@ -94,17 +118,10 @@ impl Encoder {
     ) -> Result<(), (usize, ackline_core::Error)> {
         match &mut self.kind {
             Kind::Lines => {
-                let (start, mut count) = (out.len(), 0);
-                for record in records {
-                    self.lossy |= record.value.is_none();
-                    out.extend_from_slice(record.value.unwrap_or_default());
-                    out.push(b'\n');
-                    count += 1;
-                }
-                let printed = &out[start..];
-                self.lossy = self.lossy
-                    || memchr::memchr_iter(b'\n', printed).count() != count
-                    || memchr::memchr(b'\r', printed).is_some();
+                let mut broken = false;
+                let values = records.map(|record| record.value);
+                self.lines(values.inspect(|value| broken |= value.is_some_and(has_line_end)), out);
+                self.lossy |= broken;
             }
             Kind::Raw => {
                 records.for_each(|record| out.extend_from_slice(record.value.unwrap_or_default()));
@@ -133,4 +150,8 @@ impl Encoder {
             _ => Ok(Vec::new()),
         }
     }
+}
+
+fn has_line_end(bytes: &[u8]) -> bool {
+    memchr::memchr2(b'\n', b'\r', bytes).is_some()
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
-    sync::{Arc, atomic::Ordering::SeqCst},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -143,7 +143,9 @@ impl Ready {
         let taken = rest.slice(0..count.min(rest.len()));
         rest.rows.start = taken.rows.end;
         let through = taken.handout.chunk_row(taken.rows.end - 1) + 1;
-        let passed = through - taken.handout.chunk.passed.swap(through, SeqCst);
+        // The reader's lock is held wherever this is used.
+        let passed = through - taken.handout.chunk.passed.load(Relaxed);
+        taken.handout.chunk.passed.store(through, Relaxed);
         self.skipped += (passed - taken.len()) as u64;
         self.delivered += taken.len() as u64;
         self.messages -= taken.len();
@@ -165,7 +167,7 @@ impl Ready {
     fn drop_used(&mut self) {
         while let Some((used, bytes)) = self.fresh.pop_front_if(|(rest, _)| rest.is_empty()) {
             let Handout { chunk, span, .. } = &*used.handout;
-            self.skipped += (span.end - chunk.passed.swap(span.end, SeqCst)) as u64;
+            self.skipped += (span.end - chunk.passed.swap(span.end, Relaxed)) as u64;
             self.bytes -= bytes;
         }
     }
