@@ -40,7 +40,7 @@ pub(super) struct Backlog {
     /// The parcel that is still taking messages, with its ticket and its age.
     open: Option<(BatchBuilder, Arc<Ticket>, Instant)>,
     /// The size at which the open parcel is sealed.
-    parcel_bytes: usize,
+    pub parcel_bytes: usize,
     /// The size of the last open parcel, as a guess at the next.
     last_parcel: (usize, usize),
     pub holds: Holds,

@@ -34,8 +34,6 @@ use crate::{Cursor, RetryPolicy, Stream, codec::padded, retry::Connection, wait}
 
 /// A batch smaller than this is copied, so that it can share a request with its neighbours.
 const WORTH_A_PARCEL: usize = 64 << 10;
-/// The size of the batches that [`Writer::send_many`] makes.
-const CHUNK: usize = 1 << 20;
 /// A batch's columns address less than 2 GiB.
 const LARGEST_MESSAGE: usize = 1 << 30;
 
@@ -244,14 +242,20 @@ impl Writer {
         records: impl IntoIterator<Item = R>,
     ) -> Result<Receipts, Unconfirmed> {
         let mut records = records.into_iter().map(Into::into);
-        let mut builder = BatchBuilder::default();
+        let (mut builder, size) =
+            (BatchBuilder::default(), self.shared().backlog.lock().parcel_bytes);
         let batches = std::iter::from_fn(move || {
-            while builder.memory() < CHUNK
+            while builder.memory() < size
                 && let Some(record) = records.next()
             {
                 builder.push(record.view());
             }
-            (!builder.is_empty()).then(|| builder.finish())
+            // After a full batch another is likely, and room for it saves growing.
+            let (rows, bytes) =
+                if builder.memory() < size { (0, 0) } else { (builder.len(), size) };
+            let batch =
+                std::mem::replace(&mut builder, BatchBuilder::with_capacity(rows, bytes)).finish();
+            (!batch.is_empty()).then_some(batch)
         });
         self.send_batches(batches).await
     }
