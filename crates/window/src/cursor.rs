@@ -1,6 +1,6 @@
 //! The place between two consecutive windows.
 //!
-//! The text is `akw1`, the two times in hexadecimal, the two cursors and a CRC-32C of all that, with
+//! The text is `akw1`, the three times in hexadecimal, the two cursors and a CRC-32C of all that, with
 //! dots between them. Users store it, so this layout is fixed.
 
 use std::{fmt, str::FromStr};
@@ -14,6 +14,8 @@ pub struct WindowCursor {
     pub(crate) start: Time,
     /// Where the next window begins.
     pub(crate) since: Time,
+    /// How far into the next windows retention may have removed messages.
+    pub(crate) expired: Option<Time>,
     /// Before the first message that was read ahead.
     pub(crate) from: Cursor,
     /// After all that was read. Of what lies before this, only the read-ahead is still owed.
@@ -22,20 +24,23 @@ pub struct WindowCursor {
 
 impl WindowCursor {
     fn decode(text: &str) -> Option<Self> {
-        let ["akw1", start, since, from, seen, _] = *text.split('.').collect::<Vec<_>>() else {
+        let ["akw1", start, since, expired, from, seen, _] = *text.split('.').collect::<Vec<_>>()
+        else {
             return None;
         };
         let time = |text| Some(Time::from_nanos(u64::from_str_radix(text, 16).ok()? as i64));
         let (from, seen) = (from.parse().ok()?, seen.parse().ok()?);
-        let cursor = Self { start: time(start)?, since: time(since)?, from, seen };
+        let cursor =
+            Self { start: time(start)?, since: time(since)?, expired: time(expired), from, seen };
         (cursor.to_string() == text).then_some(cursor)
     }
 }
 
 impl fmt::Display for WindowCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { start, since, from, seen } = self;
-        let body = format!("akw1.{:x}.{:x}.{from}.{seen}", start.nanos(), since.nanos());
+        let Self { start, since, expired, from, seen } = self;
+        let expired = expired.map(|time| format!("{:x}", time.nanos())).unwrap_or_default();
+        let body = format!("akw1.{:x}.{:x}.{expired}.{from}.{seen}", start.nanos(), since.nanos());
         write!(f, "{body}.{:x}", crc_fast::crc32_iscsi(body.as_bytes()))
     }
 }

@@ -47,8 +47,8 @@ impl Track {
         Self { from, position: Position::at(from), oldest, sought, expired, ..Self::default() }
     }
 
-    pub fn resumed(position: Position, seen: u64) -> Self {
-        Self { from: position.offset, position, seen, ..Self::default() }
+    pub fn resumed(position: Position, seen: u64, expired: Option<Time>) -> Self {
+        Self { from: position.offset, position, seen, expired, ..Self::default() }
     }
 
     /// Starts again at the oldest message.
@@ -98,7 +98,7 @@ impl Track {
     /// Goes back to the first message that is still owed.
     pub fn rewind(&mut self) {
         let seen = self.seen.max(self.position.offset);
-        *self = Self { expired: self.expired, ..Self::resumed(self.owed(), seen) };
+        *self = Self::resumed(self.owed(), seen, self.expired);
     }
 }
 

@@ -159,6 +159,10 @@ impl Report {
             Some(shards) => clauses.push(format!(
                 "reading of {shards} stopped early, which rests on the stated lateness"
             )),
+            None if self.ending == Ending::Lateness => {
+                clauses
+                    .push("waiting stopped early, which rests on the stated lateness".to_owned());
+            }
             None if clauses.is_empty() => {
                 clauses.push("all that is stored for it was read".to_owned())
             }

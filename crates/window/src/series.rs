@@ -19,6 +19,7 @@ use crate::{
     WindowOptions,
     feed::{self, Track, Tracks},
     later, nanos,
+    slots::Coverage,
     sorter::{Bad, Grid, Sorter, WrongSeek},
     time_at,
     window::Contents,
@@ -93,7 +94,11 @@ impl Windows {
             after.from.marks().iter().filter(|mark| options.reads(mark.shard)).map(|mark| {
                 (
                     mark.shard,
-                    Track::resumed(mark.position, seen.get(&mark.shard).copied().unwrap_or(0)),
+                    Track::resumed(
+                        mark.position,
+                        seen.get(&mark.shard).copied().unwrap_or(0),
+                        after.expired,
+                    ),
                 )
             });
         let tracks = tracks.collect();
@@ -163,6 +168,8 @@ impl Windows {
         WindowCursor {
             start: self.sorter.grid.start,
             since: self.sorter.since,
+            expired: (self.tracks.values().filter_map(|track| track.expired).max())
+                .filter(|expired| *expired >= self.sorter.since),
             from: feed::cursor(&self.base, &self.tracks, Track::owed),
             seen: feed::cursor(&self.base, &self.tracks, seen),
         }
@@ -180,7 +187,8 @@ impl Windows {
         }
         let window = self.read().await.map_err(|error| error.on(self.stream.name()));
         // After an error, a message may be half sorted.
-        self.ended = window.is_err() || self.stop.is_cancelled();
+        self.ended =
+            !window.as_ref().is_ok_and(|window| window.report().ending != Ending::Cancelled);
         window.map(Some)
     }
 
@@ -214,7 +222,9 @@ impl Windows {
             self.tracks.values_mut().for_each(Track::rewind);
         }
         let stop = self.stop.clone();
-        let ending = match stop.run_until_cancelled(self.wait()).await {
+        let waited =
+            if stop.is_cancelled() { None } else { stop.run_until_cancelled(self.wait()).await };
+        let ending = match waited {
             None => Ending::Cancelled,
             Some(Err(error)) if error.class() != ErrorClass::Permanent => Ending::Unreachable,
             Some(ending) => ending?,
@@ -245,7 +255,8 @@ impl Windows {
             while self.early_ending(until).is_none()
                 && let Ok(left @ 1..) = u64::try_from(nanos(deadline) - nanos(Time::now()))
             {
-                self.pull(Duration::from_nanos(left).min(self.options.poll_timeout)).await?;
+                let to_end = u64::try_from(nanos(until) - nanos(Time::now())).unwrap_or(left);
+                self.pull(Duration::from_nanos(to_end).min(self.options.poll_timeout)).await?;
             }
         }
     }
@@ -264,7 +275,9 @@ impl Windows {
         self.targets.clone_from(&heads);
         self.heads = Some((heads, sampled));
         if self.options.is_indexed() && !self.options.is_gps() {
-            for bound in self.stream.last_before(until).await?.unwrap_or_default() {
+            // The last slot may be filled from beyond the end.
+            let reach = self.sorter.slots.map_or(until, |slots| slots.end_of_last_before(until));
+            for bound in self.stream.last_before(reach).await?.unwrap_or_default() {
                 self.targets
                     .entry(bound.shard)
                     .and_modify(|end| *end = bound.position.offset.min(*end));
@@ -294,7 +307,11 @@ impl Windows {
 
     fn early_ending(&mut self, until: Time) -> Option<Ending> {
         let coverage = &self.sorter.bucket(self.sorter.since).coverage;
-        if coverage.as_ref().is_some_and(|coverage| coverage.missing() == 0) {
+        // A window that expects nothing must still take its time, or a series would race ahead.
+        let covered = |coverage: &Coverage| {
+            coverage.missing() == 0 && (coverage.expects_any() || Time::now() >= until)
+        };
+        if coverage.as_ref().is_some_and(covered) {
             return Some(Ending::Covered);
         }
         self.tracks.values().all(|track| self.has_passed(track, until)).then_some(Ending::Lateness)

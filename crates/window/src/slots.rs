@@ -29,7 +29,12 @@ impl Slots {
         ((nanos(time) - self.origin + self.slack) * self.count).div_euclid(self.period)
     }
 
-    fn start(&self, slot: i128) -> Time {
+    /// Where the last slot that starts before `time` ends, or `time` if that is later.
+    pub fn end_of_last_before(&self, time: Time) -> Time {
+        self.start(self.starting_in(&(time..time)).start).max(time)
+    }
+
+    pub fn start(&self, slot: i128) -> Time {
         time_at(self.origin + (slot * self.period).div_euclid(self.count))
     }
 
@@ -64,6 +69,10 @@ impl Coverage {
         if span.is_some_and(|span| span.start <= slot) && self.filled[key].insert(slot) {
             self.missing -= 1;
         }
+    }
+
+    pub fn expects_any(&self) -> bool {
+        self.expected.iter().any(|slots| !slots.is_empty())
     }
 
     pub fn missing(&self) -> i128 {

@@ -51,7 +51,7 @@ impl Grid {
 #[derive(Default)]
 pub(crate) struct Bucket {
     pub messages: Pile,
-    /// Messages of other times that carry rows of this window.
+    /// Messages of other times that carry rows of this window, or fill one of its slots.
     pub neighbours: Pile,
     pub coverage: Option<Coverage>,
     pub stragglers: u64,
@@ -164,9 +164,13 @@ impl Sorter {
                 return Ok(Err(WrongSeek));
             }
             self.timed = true;
-            // Its own time comes first, and then those of its rows. It goes to each window once.
+            // It goes once to each window that holds its own time, a row's, or the start of its slot.
+            let slot = self
+                .slots
+                .map(|slots| slots.start(slots.of(time)))
+                .filter(|start| *start >= self.since);
             targets.clear();
-            for (index, &at) in [time].iter().chain(&self.stamper.rows).enumerate() {
+            for (index, &at) in [time].iter().chain(&self.stamper.rows).chain(&slot).enumerate() {
                 let counts =
                     self.options.segments.as_ref().is_none_or(|segments| segments.contains(at));
                 let window = (at >= self.since).then(|| self.grid.floor(at).max(self.since));
@@ -240,7 +244,7 @@ impl Sorter {
         self.bytes += cost;
         let bucket = self.bucket(window);
         bucket.bytes += cost;
-        if let (Some(coverage), Some(key), false) = (&mut bucket.coverage, key, neighbour) {
+        if let (Some(coverage), Some(key)) = (&mut bucket.coverage, key) {
             coverage.add(key, row.time);
         }
         if neighbour {

@@ -109,6 +109,9 @@ impl Stamper {
         let written = |(time, text): &(Time, String)| {
             if text.is_empty() { time.millis().to_string() } else { text.clone() }
         };
+        if written(last).trim().parse::<f64>().is_err() {
+            return Ok(());
+        }
         let fits = |(unit, _): &&(TimeUnit, &str)| {
             let read = |extreme| Time::parse(&written(extreme), Some(*unit)).ok();
             (!own || [TimeUnit::Gps, TimeUnit::Millis].contains(unit))

@@ -74,3 +74,15 @@ async fn a_stop_gives_what_there_is_as_partial_and_no_more_windows() {
     );
     assert!(windows.next().await.unwrap().is_none());
 }
+
+#[tokio::test]
+async fn a_window_that_expects_nothing_still_waits_for_its_end() {
+    let (stream, (at, _)) = (Scripted::log(1).stream(), clock());
+    let options = WindowOptions {
+        sample_rate: Some(1.0),
+        segments: Some((at(-9)..at(-8)).into()),
+        ..patient()
+    };
+    let window = ackline_window::window(&stream, at(0)..at(2), options).await.unwrap();
+    assert!(Time::now() >= at(2) && window.report().verdict == Verdict::Complete);
+}

@@ -250,3 +250,39 @@ async fn bad_input_is_an_error_that_names_its_cause() {
     let foreign = Windows::resume(&other, &text.parse().unwrap(), None, every, by_field()).await;
     assert_eq!(foreign.err().unwrap().kind(), ErrorKind::Cursor);
 }
+
+#[tokio::test]
+async fn a_slot_at_an_edge_is_filled_from_beyond_it() {
+    let (_folder, stream) = embedded();
+    for second in 0..9 {
+        write_all(&stream, [event(second * 1000 + 700)]).await;
+    }
+    let cut = window(&stream, at(1500)..at(5500), sampled(1.0)).await.unwrap();
+    assert_eq!(
+        (cut.report().verdict, times(cut.rows())),
+        (Verdict::Complete, vec![1700, 2700, 3700, 4700])
+    );
+
+    let stream = log_of([0, 1000, 1999, 3000].map(event)).await;
+    let every = Duration::from_secs(2);
+    let mut windows =
+        Windows::open(&stream, at(0), Some(at(4000)), every, sampled(1.0)).await.unwrap();
+    for count in [3, 1] {
+        let report = windows.next().await.unwrap().unwrap().report().clone();
+        assert_eq!((report.verdict, report.count, report.late), (Verdict::Complete, count, 0));
+    }
+}
+
+#[tokio::test]
+async fn a_resumed_series_remembers_retention_and_a_stop_between_windows_is_not_the_end() {
+    let log = Scripted::log(1);
+    write_all(&log.stream(), (0..10).map(|n| event(n * 1000))).await;
+    log.expire(0, 5);
+    let (stream, every, options) = (log.stream(), Duration::from_secs(2), WindowOptions::default);
+    let mut windows = Windows::open(&stream, at(0), None, every, options()).await.unwrap();
+    let cursor = windows.next().await.unwrap().unwrap().cursor().to_string().parse().unwrap();
+    let mut windows = Windows::resume(&stream, &cursor, None, every, options()).await.unwrap();
+    assert_eq!(gaps(&windows.next().await.unwrap().unwrap()), [(2000, 4000)]);
+    windows.stopper().cancel();
+    assert_eq!(windows.next().await.unwrap().unwrap().report().ending, Ending::Cancelled);
+}
