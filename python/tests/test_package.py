@@ -23,7 +23,7 @@ def test_the_wheel_is_installed_typed_and_for_every_python():
     wheel = importlib.metadata.distribution("ackline")
     assert Path(ackline.__file__) == wheel.locate_file("ackline/__init__.py")
     assert "Tag: cp311-abi3-" in wheel.read_text("WHEEL")
-    assert {"py.typed", "_native.pyi"} <= {file.name for file in wheel.files}
+    assert {"ackline/py.typed", "ackline/_native/__init__.pyi"} <= set(map(str, wheel.files))
     assert wheel.version == ackline.__version__
     assert all("extra ==" in requirement for requirement in wheel.requires)
 

@@ -27,7 +27,10 @@ pub(crate) fn driver(address: Address) -> Result<Arc<dyn Driver>> {
         "kafka" => with_feature!("kafka", ackline_kafka::open),
         "" | "sqs" | "sns" | "http" | "https" => with_feature!("aws", ackline_aws::open),
         "pubsub" => with_feature!("pubsub", ackline_pubsub::open),
-        other => Err(Error::usage(format!("no back end has the scheme `{other}://`"))
-            .remedy("Use a bare name, file://, kafka://, sqs://, sns:// or pubsub://")),
+        "fila" => with_feature!("fila", ackline_fila::open),
+        "temporal" => with_feature!("temporal", ackline_temporal::open),
+        other => Err(Error::usage(format!("no back end has the scheme `{other}://`")).remedy(
+            "Use a bare name, file://, kafka://, sqs://, sns://, pubsub://, fila:// or temporal://",
+        )),
     }
 }

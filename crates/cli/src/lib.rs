@@ -8,8 +8,11 @@ mod connect;
 mod console;
 mod cursor_file;
 mod exec;
+mod files;
+mod history;
 mod info;
 mod input;
+mod keys;
 mod output;
 mod pipe;
 mod read;
@@ -128,6 +131,9 @@ async fn dispatch(command: Command, session: &Session) -> Outcome {
         Command::Read(args) => read::run(*args, session).await,
         Command::Pipe(args) => pipe::run(*args, session).await,
         Command::Window(args) => window::run(*args, session).await,
+        Command::Files(command) => files::run(command, session).await,
+        Command::History(command) => history::run(command, session).await,
+        Command::Keys(command) => keys::run(command, session).await,
         Command::Info(args) => info::run(args, session).await,
         Command::Latest(args) => signals.unless_stopped(admin::latest(args)).await?,
         Command::Ls(args) => signals.unless_stopped(admin::ls(args, session)).await?,

@@ -13,8 +13,11 @@ mod batch;
 mod bell;
 mod call;
 mod codec;
+mod crypto;
 mod error;
 mod exit;
+mod files;
+mod history;
 mod host;
 mod json_dump;
 mod json_load;
@@ -49,7 +52,10 @@ mod _native {
         batch::Batch,
         bell::Bell,
         call::{Call, Turn},
+        crypto::crypto_module,
         exit::{close_all, fail_exit, flush_all, unconfirmed},
+        files::files_module,
+        history::history_module,
         host::{Host, Request},
         logs::take_logs,
         message::Message,
@@ -67,6 +73,10 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::process::watch_for_forks();
+        let loaded = module.py().import("sys")?.getattr("modules")?;
+        for name in ["crypto", "files", "history"] {
+            loaded.set_item(format!("ackline._native.{name}"), module.getattr(name)?)?;
+        }
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 

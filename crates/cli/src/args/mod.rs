@@ -2,6 +2,9 @@
 
 mod admin;
 mod backend;
+pub mod files;
+pub mod history;
+pub mod keys;
 mod reading;
 mod window;
 mod writing;
@@ -24,6 +27,8 @@ Streams:
   kafka://host:9092/topic                  Kafka
   sqs://queue, sns://topic                 Amazon SQS and SNS
   pubsub://project/topic?subscription=S    Google Pub/Sub
+  fila://host:5555/queue                   Fila
+  temporal://host:7233/namespace/workflow  a Temporal workflow's stream
 
 Examples:
   ackline write orders orders.csv --key-field customer
@@ -102,6 +107,15 @@ Examples:
   ackline window feed --since -1m --until now --sample-rate 16 --report coverage.json
   ackline window feed --since now --every 1s --sample-rate 16 --cursor-file feed.cursor")]
     Window(Box<Window>),
+
+    #[command(flatten)]
+    Files(files::FilesCommands),
+
+    #[command(flatten)]
+    History(history::HistoryCommands),
+
+    #[command(flatten)]
+    Keys(keys::KeysCommands),
 
     /// Print the cursor of a stream's newest message
     #[command(after_help = "\

@@ -3,8 +3,8 @@ from datetime import datetime
 from types import GenericAlias
 from typing import Any, Generic, Literal, Self, TypeVar, final, overload
 
-from ._errors import Error
-from ._types import Duration
+from .._errors import Error
+from .._types import Duration
 
 __all__ = [
     "Batch",

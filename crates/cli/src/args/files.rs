@@ -1,0 +1,4 @@
+//! The arguments of the `files` commands.
+
+#[derive(clap::Subcommand)]
+pub enum FilesCommands {}

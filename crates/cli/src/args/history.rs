@@ -1,0 +1,4 @@
+//! The arguments of the `history` commands.
+
+#[derive(clap::Subcommand)]
+pub enum HistoryCommands {}

@@ -1,0 +1,4 @@
+//! The arguments of the `keys` commands.
+
+#[derive(clap::Subcommand)]
+pub enum KeysCommands {}

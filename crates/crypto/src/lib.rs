@@ -1,0 +1,1 @@
+//! Encrypting codecs for ackline: key files and KafkaCrypto.

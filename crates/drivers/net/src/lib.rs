@@ -1,0 +1,1 @@
+//! TLS settings and gRPC calls that ackline's drivers share.

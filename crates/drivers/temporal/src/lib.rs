@@ -1,0 +1,10 @@
+//! The Temporal workflow stream driver of ackline.
+
+use std::sync::Arc;
+
+use ackline_core::{Address, Driver, Error, Result};
+
+/// The driver for a `temporal://` address.
+pub fn open(_address: Address) -> Result<Arc<dyn Driver>> {
+    Err(Error::unsupported("this driver is not built yet"))
+}

@@ -1,0 +1,1 @@
+//! File streaming for ackline, in OpenMSIStream's chunks.

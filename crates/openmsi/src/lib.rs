@@ -1,0 +1,1 @@
+//! OpenMSIStream's config files and heartbeats, for ackline.

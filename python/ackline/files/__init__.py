@@ -1,0 +1,1 @@
+"""Files in chunks, over any stream."""

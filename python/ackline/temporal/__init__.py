@@ -1,0 +1,1 @@
+"""Streams for Temporal workflows."""
