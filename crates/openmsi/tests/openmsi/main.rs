@@ -1,0 +1,4 @@
+//! OpenMSIStream's config files and heartbeats.
+
+mod config;
+mod heartbeat;
