@@ -31,6 +31,11 @@ impl DeadLetters {
         }
         // Whatever could be read must fit, with its headers added.
         let options = WriterOptions { max_message: 1 << 30, ..WriterOptions::default() };
+        // What the source's codec stored must not be encrypted twice, nor what it refused be vouched for.
+        let stream = match source.codec() {
+            Some(_) => stream.clone().without_codec(),
+            None => stream.clone(),
+        };
         Ok(Some(Self { reader: reader.clone(), writer: stream.writer(options).await? }))
     }
 
@@ -38,8 +43,13 @@ impl DeadLetters {
     pub async fn take(&self, message: &Message, cause: &str, attempts: u32) -> Result<()> {
         let mut record = Record::from(message.stored());
         record.headers.retain(|header| !header.name.starts_with(PREFIX.as_bytes()));
+        // Headers are added in the clear, and a handler's words may quote what was encrypted.
+        let told = match self.reader.stream().codec().is_some() && message.undecoded().is_none() {
+            true => "withheld, as the stream is encrypted: see the reader's log",
+            false => cause,
+        };
         let facts = [
-            ("cause", Some(cause.chars().take(LONGEST_CAUSE).collect())),
+            ("cause", Some(told.chars().take(LONGEST_CAUSE).collect())),
             ("stream", Some(self.reader.stream().name().to_owned())),
             ("group", self.reader.options().group.clone()),
             ("shard", message.shard().map(|shard| shard.to_string())),
@@ -56,9 +66,10 @@ impl DeadLetters {
         message.ack();
         self.reader.note_dead_letter();
         tracing::warn!(
-            "{}: {place} is set aside in {}",
+            "{}: {place} is set aside in {}{}",
             self.reader.stream().name(),
-            self.writer.name()
+            self.writer.name(),
+            if told == cause { String::new() } else { format!(": {cause}") }
         );
         Ok(())
     }

@@ -8,8 +8,8 @@ use ackline_core::{
 };
 
 use crate::{
-    Cursor, Reader, ReaderOptions, RetryPolicy, Start, Writer, WriterOptions, cursor::Origin, open,
-    retry::Attempts, wait,
+    Codec, Cursor, Reader, ReaderOptions, RetryPolicy, Start, Writer, WriterOptions, codec,
+    cursor::Origin, open, retry::Attempts, wait,
 };
 
 /// A checked address. Making one does no I/O, and cloning is cheap.
@@ -22,6 +22,8 @@ pub struct Stream {
     pub(crate) retry: RetryPolicy,
     pub(crate) connect_timeout: Duration,
     pub(crate) bare_name: bool,
+    address: Option<Arc<Address>>,
+    codec: Option<Arc<dyn Codec>>,
 }
 
 /// What [`Stream::trim`] removes. With nothing set, the stream's own retention applies.
@@ -45,14 +47,42 @@ impl Stream {
     pub fn with_options(address: &str, options: Options) -> Result<Self> {
         let mut address: Address = address.parse()?;
         address.options.merge(options);
-        let bare_name = open::is_bare_name(&address);
-        Ok(Self { bare_name, ..Self::from_driver(open::driver(address)?) })
+        Self::at(address)
+    }
+
+    /// The stream at an address that is parsed already.
+    pub fn at(address: Address) -> Result<Self> {
+        let (bare_name, driver) = (open::is_bare_name(&address), open::driver(address.clone())?);
+        Ok(Self { bare_name, address: Some(Arc::new(address)), ..Self::from_driver(driver) })
     }
 
     /// A stream on a back end of your own.
     pub fn from_driver(driver: Arc<dyn Driver>) -> Self {
         let (retry, connect_timeout) = (RetryPolicy::default(), Duration::from_secs(15));
-        Self { driver, retry, connect_timeout, bare_name: false }
+        Self { driver, retry, connect_timeout, bare_name: false, address: None, codec: None }
+    }
+
+    /// Gives the stream a codec of its own, such as its encryption, in place of any that it had.
+    ///
+    /// Every reader and writer uses it, nearer to storage than any codec in their options. It must
+    /// leave times as they are, since windows seek by them.
+    pub fn with_codec(self, codec: Arc<dyn Codec>) -> Self {
+        Self { codec: Some(codec), ..self }
+    }
+
+    /// The same stream, read and written as it is stored.
+    pub fn without_codec(self) -> Self {
+        Self { codec: None, ..self }
+    }
+
+    /// The stream's own codec.
+    pub fn codec(&self) -> Option<&Arc<dyn Codec>> {
+        self.codec.as_ref()
+    }
+
+    /// The address with its options, which may be secret. A back end of your own has none.
+    pub fn address(&self) -> Option<&Address> {
+        self.address.as_deref()
     }
 
     /// Sets the retry policy of everything that is opened from here.
@@ -91,8 +121,10 @@ impl Stream {
     }
 
     /// Opens a reader. Its start and its end are fixed before this returns.
-    pub async fn reader(&self, options: ReaderOptions) -> Result<Reader> {
-        Reader::open(self, options).await.map_err(|error| error.on(self.name()))
+    pub async fn reader(&self, mut options: ReaderOptions) -> Result<Reader> {
+        let on = |error: Error| error.on(self.name());
+        options.codec = codec::compose(self, options.codec, false).await.map_err(on)?;
+        Reader::open(self, options).await.map_err(on)
     }
 
     /// The cursor of the newest message. For a missing stream it is that of its beginning.

@@ -30,7 +30,12 @@ pub use self::{
     pending::{Pending, PendingBatch},
     receipt::{Receipt, Receipts, Status, Unconfirmed},
 };
-use crate::{Cursor, RetryPolicy, Stream, codec::padded, retry::Connection, wait};
+use crate::{
+    Cursor, RetryPolicy, Stream,
+    codec::{self, padded},
+    retry::Connection,
+    wait,
+};
 
 /// A batch smaller than this is copied, so that it can share a request with its neighbours.
 const WORTH_A_PARCEL: usize = 64 << 10;
@@ -126,6 +131,7 @@ impl Writer {
             Model::Log => head(&stream).await?,
             Model::Queue => None,
         };
+        options.codec = codec::compose(&stream, options.codec, true).await?;
         let mut limits = sink.limits();
         let wanted = if options.batching == Batching::Off { Some(1) } else { options.batch_size };
         limits.max_messages = limits.max_messages.min(wanted.unwrap_or(usize::MAX)).max(1);
@@ -163,6 +169,25 @@ impl Writer {
     /// The stream's address, without options or secrets.
     pub fn name(&self) -> &str {
         &self.shared().name
+    }
+
+    /// The longest value, up to `wanted` bytes, that is sure to fit in a message with this key and
+    /// no headers, whatever its bytes are and after the codec has added its own.
+    pub fn largest_value(&self, key: &[u8], wanted: usize) -> usize {
+        let Shared { options, .. } = &**self.shared();
+        // A codec may turn the key into bytes that a back end must escape.
+        let added = options.codec.as_ref().map_or(0, |codec| codec.overhead() + key.len());
+        let filler = vec![0xff; wanted.min(options.max_message) + added];
+        let fits = |length: usize| {
+            let record = RecordRef { key: Some(key), ..RecordRef::new(&filler[..length + added]) };
+            self.shared().check(record).is_ok()
+        };
+        let (mut least, mut most) = (0, filler.len() - added);
+        while least < most {
+            let middle = (least + most).div_ceil(2);
+            (least, most) = if fits(middle) { (middle, most) } else { (least, middle - 1) };
+        }
+        least
     }
 
     /// Writes one message, and returns once it is confirmed. Concurrent calls share batches.

@@ -70,6 +70,9 @@ pub(super) async fn run(writer: Arc<Shared>) {
     if let Err(error) = writer.sink.close().await {
         tracing::warn!("{}", error.on(&writer.name));
     }
+    if let Some(codec) = &writer.options.codec {
+        codec.writer_closed().await;
+    }
     writer.closed.cancel();
 }
 

@@ -115,3 +115,41 @@ async fn a_pipe_sets_aside_just_the_message_that_cannot_be_encoded() {
         (19, vec![13], Some(20))
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_streams_codec_lies_under_that_of_the_options_and_a_wait_holds_back_only_what_follows() {
+    let log = Scripted::log(1);
+    let stream = log.stream().with_codec(Arc::new(Marking));
+    let writer = stream.writer(encoding()).await.unwrap();
+    writer.send(record(0)).await.unwrap();
+    writer.send_many((1..6).map(record)).await.unwrap();
+    assert!(log.stored().iter().all(|stored| stored.value.as_ref().unwrap().starts_with(b"##")));
+    let reader = stream.reader(decoding(ReaderOptions::default())).await.unwrap();
+    let (mut seen, start) = (Vec::new(), Instant::now());
+    while let Some(message) = reader.next().await.unwrap() {
+        seen.push((number(&message), start.elapsed().as_secs()));
+    }
+    assert_eq!(seen, [(0, 0), (1, 0), (2, 0), (3, 60), (4, 60), (5, 60)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_message_is_handed_over_marked_and_is_set_aside_without_another_encoding() {
+    let (log, dead) = (Scripted::log(1), Scripted::log(1));
+    write_all(&log.stream(), ["#0", "1", "#2"].map(Record::from)).await;
+    let stream = log.stream().with_codec(Arc::new(Marking));
+    let reader = stream.reader(ReaderOptions::default()).await.unwrap();
+    let mut seen = Vec::new();
+    while let Some(batch) = reader.next_batch_or_undecoded(10).await.unwrap() {
+        seen.extend(batch.iter().map(|one| (number(&one), one.undecoded().is_some())));
+    }
+    assert_eq!(seen, [(0, false), (1, true), (2, false)]);
+    assert_eq!(reader.decode("#7".into()).await.unwrap(), "7".into());
+
+    let dead_letter = Some(dead.stream().with_codec(Arc::new(Marking)));
+    let options = RunOptions { dead_letter, max_attempts: 1, ..Default::default() };
+    let reader = stream.reader(group()).await.unwrap();
+    reader.run(options, async |_| Err("a secret".into())).await.unwrap();
+    let values: Vec<_> = dead.stored().into_iter().map(|stored| stored.value.unwrap()).collect();
+    assert_eq!(values, ["#0", "1", "#2"]);
+    assert!(!format!("{:?}", dead.stored()).contains("a secret"));
+}
