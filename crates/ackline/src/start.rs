@@ -57,6 +57,9 @@ async fn after(stream: &Stream, cursor: &Cursor) -> Result<Vec<Mark>> {
         )
         .remedy("Check the address, or start without the cursor"));
     }
+    if let Some(marks) = stream.call(|| stream.driver.resume(&cursor.marks)).await? {
+        return Ok(marks);
+    }
     // A shard that the cursor does not know was added after it, so all of that shard is unread.
     within(stream, &cursor.marks, |_| Position::at(0), ErrorKind::Cursor).await
 }

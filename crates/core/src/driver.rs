@@ -48,6 +48,13 @@ pub trait Driver: Send + Sync + 'static {
         Err(cannot("find positions"))
     }
 
+    /// Where a cursor's marks start a reader, for a log whose source checks that place itself, since
+    /// offsets alone cannot tell. No marks means the very beginning. With `None` the engine compares
+    /// them with the oldest and the head.
+    async fn resume(&self, _marks: &[Mark]) -> Result<Option<Vec<Mark>>> {
+        Ok(None)
+    }
+
     /// A place in every shard after which no stored message has a time before `time`, found without
     /// reading them. The head is always such a place, and `None` says that nothing better is known.
     async fn last_before(&self, _time: Time) -> Result<Option<Vec<Mark>>> {
