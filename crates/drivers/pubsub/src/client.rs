@@ -1,7 +1,6 @@
 //! The connection to the service, and one call over it.
 
 use std::{
-    error::Error as _,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -10,35 +9,24 @@ use std::{
 };
 
 use ackline_core::{Error, ErrorKind, Result};
+use ackline_net::{Channel, Failure, Host, Server, Tls, silent};
 use gcloud_googleapis::pubsub::v1::{
     publisher_client::PublisherClient, subscriber_client::SubscriberClient,
 };
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{
-    Code, Request, Response, Status,
-    codegen::http::HeaderMap,
-    metadata::MetadataMap,
-    transport::{Channel, ClientTlsConfig, Endpoint},
+    Code, Request, Response, Status, codegen::http::HeaderMap, metadata::MetadataMap, transport,
 };
 
 use crate::{
     config::Config,
     credentials::Credentials,
-    error::{Call, Failure, broken, classify, with_causes},
+    error::{Call, classify},
 };
 
-/// Well above the 10 MB that a pull can bring. gRPC's own limit is 4 MiB.
-const MAX_REPLY_BYTES: usize = 64 << 20;
-
-/// HTTP/2's default window of 64 KiB would make a large pull wait on many round trips.
-const WINDOW_BYTES: u32 = 16 << 20;
-
 pub struct Client {
-    endpoint: Endpoint,
-    host: String,
-    anonymous: bool,
+    server: Server,
     timeout: Duration,
     /// Made by the first call that needs it.
     connection: Mutex<Option<Arc<Connection>>>,
@@ -52,53 +40,29 @@ struct Connection {
     credentials: Option<Credentials>,
     /// The service has accepted these credentials.
     accepted: AtomicBool,
-    _tasks: DropGuard,
-}
-
-/// Runs a channel's tasks until they are cancelled. Left alone, they would wait for ever to say
-/// goodbye to a server that has stopped reading.
-struct Tasks(CancellationToken);
-
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Tasks {
-    fn execute(&self, task: F) {
-        tokio::spawn(self.0.clone().run_until_cancelled_owned(task));
-    }
 }
 
 /// The generated clients.
-pub struct Api(Channel);
+pub struct Api(transport::Channel);
 
 impl Api {
-    pub fn topics(self) -> PublisherClient<Channel> {
+    pub fn topics(self) -> PublisherClient<transport::Channel> {
         PublisherClient::new(self.0)
     }
 
-    pub fn subscriptions(self) -> SubscriberClient<Channel> {
-        SubscriberClient::new(self.0).max_decoding_message_size(MAX_REPLY_BYTES)
+    pub fn subscriptions(self) -> SubscriberClient<transport::Channel> {
+        SubscriberClient::new(self.0).max_decoding_message_size(Channel::MAX_REPLY_BYTES)
     }
 }
 
 impl Client {
     pub fn new(config: &Config) -> Result<Self> {
-        let unusable = |cause: tonic::transport::Error| {
-            Error::new(ErrorKind::Other, format!("cannot set up TLS: {}", with_causes(&cause)))
-                .remedy("Install the system's CA certificates, or set SSL_CERT_FILE")
-        };
-        let mut endpoint = Endpoint::from(config.endpoint.clone())
-            .user_agent(concat!("ackline/", env!("CARGO_PKG_VERSION")))
-            .map_err(unusable)?
-            .tcp_keepalive(Some(Duration::from_secs(60)))
-            .initial_stream_window_size(WINDOW_BYTES)
-            .initial_connection_window_size(WINDOW_BYTES);
-        if !config.is_emulator() {
-            endpoint = endpoint
-                .tls_config(ClientTlsConfig::new().with_native_roots())
-                .map_err(unusable)?;
-        }
+        let tls = (!config.is_emulator()).then(Tls::default);
+        let authority = config.endpoint.authority().map_or("", |authority| authority.as_str());
+        let host = Host::parse(authority, if tls.is_some() { 443 } else { 80 })
+            .ok_or_else(|| Error::usage(format!("`{authority}` is not a host's name")))?;
         Ok(Self {
-            endpoint,
-            host: config.endpoint.authority().map(ToString::to_string).unwrap_or_default(),
-            anonymous: config.is_emulator(),
+            server: Server::new(host, tls.as_ref())?,
             timeout: config.request_timeout,
             connection: Mutex::default(),
             reached: AtomicBool::new(false),
@@ -116,11 +80,9 @@ impl Client {
         if let Some(connection) = &*current {
             return Ok(connection.clone());
         }
-        let credentials = if self.anonymous { None } else { Some(Credentials::find()?) };
-        let cancel = CancellationToken::new();
-        let channel = self.endpoint.clone().executor(Tasks(cancel.clone())).connect_lazy();
-        let accepted = AtomicBool::new(false);
-        let connection = Connection { channel, credentials, accepted, _tasks: cancel.drop_guard() };
+        let credentials = self.server.has_tls().then(Credentials::find).transpose()?;
+        let channel = Channel::new(&self.server);
+        let connection = Connection { channel, credentials, accepted: AtomicBool::new(false) };
         Ok(current.insert(Arc::new(connection)).clone())
     }
 
@@ -149,15 +111,13 @@ impl Client {
         F: Future<Output = Result<Response<R>, Status>>,
     {
         let connection = self.connection()?;
-        let silent = |who: &str| {
-            let message = format!("{who} did not answer within {:?}", self.timeout);
-            Error::new(ErrorKind::Connection, message)
-        };
         let mut headers = match &connection.credentials {
             Some(credentials) => {
                 tokio::time::timeout(self.timeout, credentials.headers(self.reached.load(Relaxed)))
                     .await
-                    .map_err(|_| silent("the source of Google access tokens"))??
+                    .map_err(|_| {
+                        silent(&"the source of Google access tokens", self.timeout).not_sent()
+                    })??
             }
             None => HeaderMap::new(),
         };
@@ -169,20 +129,17 @@ impl Client {
         let request =
             Request::from_parts(MetadataMap::from_headers(headers), Default::default(), message);
 
-        let sent = send(Api(connection.channel.clone()), request);
-        let status = match tokio::time::timeout(self.timeout.saturating_add(wait), sent).await {
-            Ok(Ok(response)) => {
+        let sent = send(Api(connection.channel.transport()), request);
+        let status = match connection.channel.answer(self.timeout.saturating_add(wait), sent).await
+        {
+            Ok(response) => {
                 self.reached.store(true, Relaxed);
                 connection.accepted.store(true, Relaxed);
-                return Ok(response.into_inner());
+                return Ok(response);
             }
-            Ok(Err(status)) => status,
-            Err(_) => return Err(silent(&self.host).in_doubt().into()),
+            Err(Failure { answer: Some(status), .. }) => status,
+            Err(failure) => return Err(failure),
         };
-        // A status has a source only if it was made here, of a transport's error.
-        if let Some(cause) = status.source() {
-            return Err(broken(cause, &self.host).into());
-        }
         self.reached.store(true, Relaxed);
         let mut error = classify(&status, call);
         // A token can lapse early, as after a laptop's sleep, and a new connection fetches another.

@@ -3,10 +3,9 @@
 use std::{env, path::PathBuf, time::Duration};
 
 use ackline_core::{Error, ErrorKind, Result};
+use ackline_net::with_causes;
 use google_cloud_auth::credentials::{Builder, CacheableResource};
 use tonic::codegen::http::{Extensions, HeaderMap};
-
-use crate::error::with_causes;
 
 const SCOPE: &str = "https://www.googleapis.com/auth/pubsub";
 

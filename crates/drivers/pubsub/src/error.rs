@@ -1,8 +1,9 @@
 //! What a failed call means.
 
-use std::{collections::HashMap, error::Error as StdError, iter::successors};
+use std::collections::HashMap;
 
 use ackline_core::{Error, ErrorKind};
+pub use ackline_net::Failure;
 use prost::Message;
 use tonic::{Code, Status};
 
@@ -29,39 +30,15 @@ pub enum Role {
     Editor,
 }
 
-/// A failed call, with the server's answer if it gave one.
-pub struct Failure {
-    pub error: Error,
-    pub answer: Option<Status>,
-}
-
-impl Failure {
-    pub fn code(&self) -> Option<Code> {
-        self.answer.as_ref().map(Status::code)
-    }
-
-    /// What a subscription that confirms acks one by one says of each ack id that failed.
-    pub fn by_ack_id(&self) -> HashMap<String, String> {
-        let details = self.answer.as_ref().map_or(&[][..], Status::details);
-        let details = gcloud_googleapis::rpc::Status::decode(details).unwrap_or_default().details;
-        (details.iter().filter(|any| any.type_url.ends_with("/google.rpc.ErrorInfo")))
-            .filter_map(|any| ErrorInfo::decode(any.value.as_slice()).ok())
-            .filter(|info| info.reason == "EXACTLY_ONCE_ACKID_FAILURE")
-            .flat_map(|info| info.metadata)
-            .collect()
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self { error, answer: None }
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        failure.error
-    }
+/// What a subscription that confirms acks one by one says of each ack id that failed.
+pub fn by_ack_id(failure: &Failure) -> HashMap<String, String> {
+    let details = failure.answer.as_ref().map_or(&[][..], Status::details);
+    let details = gcloud_googleapis::rpc::Status::decode(details).unwrap_or_default().details;
+    (details.iter().filter(|any| any.type_url.ends_with("/google.rpc.ErrorInfo")))
+        .filter_map(|any| ErrorInfo::decode(any.value.as_slice()).ok())
+        .filter(|info| info.reason == "EXACTLY_ONCE_ACKID_FAILURE")
+        .flat_map(|info| info.metadata)
+        .collect()
 }
 
 /// The part of `google.rpc.ErrorInfo` that acks need.
@@ -73,50 +50,13 @@ struct ErrorInfo {
     metadata: HashMap<String, String>,
 }
 
-fn chain<'a>(
-    error: &'a (dyn StdError + 'static),
-) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    successors(Some(error), |error| (*error).source())
-}
-
-/// An error and its causes on one line, each said once.
-pub fn with_causes(error: &(dyn StdError + 'static)) -> String {
-    let mut text = String::new();
-    for cause in chain(error).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text += if text.is_empty() { "" } else { ": " };
-            text += &cause;
-        }
-    }
-    text.split_whitespace().collect::<Vec<_>>().join(" ").trim_end_matches('.').to_owned()
-}
-
-/// A call that broke on its way to `host` or back.
-pub fn broken(cause: &(dyn StdError + 'static), host: &str) -> Error {
-    let innermost = chain(cause).last().unwrap_or(cause);
-    if chain(cause).any(|cause| cause.is::<tonic::ConnectError>()) {
-        return Error::new(ErrorKind::Connection, format!("cannot connect to {host}: {innermost}"));
-    }
-    Error::new(ErrorKind::Connection, format!("the connection to {host} broke: {innermost}"))
-        .in_doubt()
-}
-
 /// A call that the server answered with a failure.
 pub fn classify(status: &Status, call: Call<'_>) -> Error {
     let Call { action, target, role } = call;
-    let said = match status.message().trim().trim_end_matches('.') {
-        "" => status.code().description(),
-        said => said,
-    };
-    let failed = |kind| Error::new(kind, format!("cannot {action} {target}: {said}"));
+    let general = ackline_net::classify(status);
+    let said = general.message();
+    let failed = general.clone().context(format!("cannot {action} {target}"));
     match status.code() {
-        Code::ResourceExhausted => failed(ErrorKind::Transient),
-        Code::Unavailable
-        | Code::DeadlineExceeded
-        | Code::Aborted
-        | Code::Internal
-        | Code::Unknown
-        | Code::Cancelled => failed(ErrorKind::Transient).in_doubt(),
         Code::NotFound if target.kind == Kind::Project || said.contains("project not found") => {
             let message =
                 format!("project `{}` does not exist, or you cannot see it", target.project);
@@ -135,15 +75,11 @@ pub fn classify(status: &Status, call: Call<'_>) -> Error {
                 Role::Viewer => "viewer",
                 Role::Editor => "editor",
             };
-            failed(ErrorKind::Denied).remedy(format!(
+            failed.remedy(format!(
                 "Check the project's id, and that this account has roles/pubsub.{role}"
             ))
         }
-        Code::InvalidArgument => failed(ErrorKind::Rejected),
-        Code::Unimplemented => failed(ErrorKind::Unsupported),
-        Code::Ok | Code::FailedPrecondition | Code::OutOfRange | Code::DataLoss => {
-            failed(ErrorKind::Other)
-        }
+        _ => failed,
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{
     admin::Admin,
     client::{Api, Client, rpc},
     config::{Config, MAX_LEASE},
-    error::{Call, Failure, Role},
+    error::{Call, Failure, Role, by_ack_id},
     name::Name,
 };
 
@@ -229,7 +229,7 @@ impl QueueSource for Subscriber {
             return Ok(Vec::new());
         };
         let (causes, invalid) =
-            (failure.by_ack_id(), failure.code() == Some(Code::InvalidArgument));
+            (by_ack_id(&failure), failure.code() == Some(Code::InvalidArgument));
         if causes.is_empty() {
             return Err(if invalid { lapsed(failure.error.message()) } else { failure.error });
         }
