@@ -32,14 +32,17 @@
 //! | Copy between streams | [`Reader::pipe`] |
 //! | Resume without a group | [`Cursor`], [`Start`] |
 //! | Encrypt or convert | [`Codec`] |
+//! | Watch rates, lag and stuck messages | [`figures`] |
 //! | Add a back end | [`driver::Driver`], [`Stream::from_driver`] |
 //!
-//! The embedded log is always there. The features `kafka`, `aws` and `pubsub` add the brokers.
+//! The embedded log is always there. The features `kafka`, `aws`, `pubsub`, `fila` and `temporal`
+//! add the brokers.
 //! Everything runs on Tokio, and every async call is safe to cancel.
 
 mod codec;
 mod cursor;
 mod dead_letter;
+mod figures;
 mod filter;
 mod open;
 mod pipe;
@@ -61,6 +64,7 @@ pub use ackline_core::{
 };
 pub use codec::Codec;
 pub use cursor::Cursor;
+pub use figures::{Figures, ReaderFigures, Unacked, WriterFigures, figures};
 pub use filter::{Filter, Unmatched};
 pub use pipe::{PipeOptions, PipeReport};
 pub use reader::{Ack, Message, MessageBatch, Reader, ReaderOptions, ReaderStats, Rewind, Taken};

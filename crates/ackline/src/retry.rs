@@ -2,7 +2,10 @@
 
 use std::{
     ops::Deref,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -87,11 +90,13 @@ pub(crate) struct Connection<T: ?Sized> {
     link: Box<T>,
     generation: AtomicU64,
     reconnecting: tokio::sync::Mutex<()>,
+    /// How many calls on it were made again.
+    pub retries: Arc<AtomicU64>,
 }
 
 impl<T: Link + ?Sized> Connection<T> {
-    pub fn new(link: Box<T>) -> Self {
-        Self { link, generation: AtomicU64::new(0), reconnecting: tokio::sync::Mutex::new(()) }
+    pub fn new(link: Box<T>, retries: Arc<AtomicU64>) -> Self {
+        Self { link, generation: AtomicU64::new(0), reconnecting: Default::default(), retries }
     }
 
     async fn renew(&self, broken: u64) -> Result<()> {
@@ -191,6 +196,9 @@ impl<'a, T: Link + ?Sized> Attempts<'a, T> {
                 tracing::debug!("{}: {}; trying again in {delay:?}", self.stream, error.message());
             }
             self.last = Some(error);
+            if let Some(connection) = self.connection {
+                connection.retries.fetch_add(1, Ordering::Relaxed);
+            }
             tokio::time::sleep(delay).await;
             let Some(connection) = self.connection.filter(|_| reconnect) else { return Ok(()) };
             match self.bounded(connection.renew(self.generation)).await {

@@ -10,6 +10,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use crate::{
     Message, Reader, RetryPolicy, Stream,
@@ -93,7 +94,7 @@ impl Reader {
         self.run_inline(options, |message| {
             // Dropping the set aborts the task.
             let mut task = JoinSet::new();
-            task.spawn(handler(message));
+            task.spawn(handler(message).in_current_span());
             async move {
                 let panicked = || Error::new(ErrorKind::Handler, "the handler panicked");
                 let ended = task.join_next().await.and_then(Result::ok);
@@ -205,7 +206,10 @@ where
             if let Some(error) = message.undecodable() {
                 break error.clone();
             }
-            let result = (self.handler)(message.for_attempt(failures)).await;
+            let attempt = failures + 1;
+            let span = tracing::debug_span!("handle", place = message.place(), attempt);
+            let result = span.in_scope(|| (self.handler)(message.for_attempt(failures)));
+            let result = result.instrument(span).await;
             failures += 1;
             let (cause, last) = match (result, message.take_nack()) {
                 (Ok(()), false) => {

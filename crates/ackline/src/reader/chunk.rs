@@ -122,6 +122,21 @@ impl Chunk {
         Some(Mark { shard: self.shard, position: self.positions.as_ref()?.after(row) })
     }
 
+    /// Where a row is, in words.
+    pub fn place(&self, row: usize, topics: &[String]) -> String {
+        match (self.mark(row), self.deliveries.get(row).and_then(|delivery| delivery.id.as_ref())) {
+            (Some(Mark { shard, position }), _) => {
+                let place = format!("offset {} of shard {}", position.offset - 1, shard.number);
+                match topics.get(shard.topic as usize).filter(|_| topics.len() > 1) {
+                    Some(topic) => format!("the message at {place} of {topic}"),
+                    None => format!("the message at {place}"),
+                }
+            }
+            (None, Some(id)) => format!("the message {}", id.escape_ascii()),
+            (None, None) => "a message".to_owned(),
+        }
+    }
+
     pub fn note_retry(&self, row: usize, retries: u32) {
         let all = self.retries.get_or_init(|| (0..self.len).map(|_| AtomicU32::new(0)).collect());
         all[row].fetch_max(retries, SeqCst);

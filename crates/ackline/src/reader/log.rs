@@ -11,10 +11,12 @@ use ackline_core::{
     Result, Shard,
 };
 use tokio::time::{Instant, sleep, timeout};
+use tracing::Instrument;
 
 use super::{
     Shared,
     decode::{self, Arrival},
+    in_hand,
     ledger::Obstacle,
     message::Snapshot,
     plan::{self, Places},
@@ -39,7 +41,7 @@ type Link = Connection<dyn LogSource>;
 
 /// Reads until the reader closes. The result is that of the last commit.
 pub(super) async fn run(reader: &Arc<Shared>, source: Box<dyn LogSource>) -> Result<()> {
-    let source = &Connection::new(source);
+    let source = &Connection::new(source, reader.counts.retries.clone());
     let fetcher = Fetcher {
         reader,
         source,
@@ -53,6 +55,7 @@ pub(super) async fn run(reader: &Arc<Shared>, source: Box<dyn LogSource>) -> Res
         error = reader.give_up() => Err(error),
         never = fetcher.run() => match never {},
         never = decode::run(reader) => match never {},
+        never = in_hand::watch(reader) => match never {},
     };
     reader.let_go(&**source).await;
     result
@@ -73,7 +76,8 @@ async fn commit(reader: &Shared, source: &Link) -> Result<()> {
         let attempt = || async {
             let marks = reader.state.lock().ledger.uncommitted();
             if reader.options.joined().is_some() && !marks.is_empty() {
-                reader.note_ack_result(source.commit(&marks).await)?;
+                let span = tracing::debug_span!("commit", shards = marks.len());
+                reader.note_ack_result(source.commit(&marks).instrument(span).await)?;
                 reader.state.lock().ledger.committed(&marks);
             }
             Ok(())
@@ -122,7 +126,8 @@ impl Fetcher<'_> {
             Budget { messages: 0, bytes: 0, wait: Duration::ZERO }
         };
         let attempts = Attempts::on(reader.stream.name(), reader.stream.retry, self.source);
-        match attempts.run(|| self.source.fetch(budget)).await? {
+        let fetch = attempts.run(|| self.source.fetch(budget));
+        match fetch.instrument(tracing::trace_span!("fetch")).await? {
             LogEvent::Assigned(shards) => self.assign(shards),
             LogEvent::Messages(fetched) => self.accept(fetched),
             LogEvent::Reached(mark) => self.reach(mark),

@@ -199,17 +199,7 @@ impl Message {
 
     /// Where it is, in words, as errors name it.
     pub fn place(&self) -> String {
-        match (self.mark(), self.id()) {
-            (Some(Mark { shard, position }), _) => {
-                let place = format!("offset {} of shard {}", position.offset - 1, shard.number);
-                match self.handout.reader.topics.len() {
-                    0 | 1 => format!("the message at {place}"),
-                    _ => format!("the message at {place} of {}", self.topic()),
-                }
-            }
-            (None, Some(id)) => format!("the message {}", id.escape_ascii()),
-            (None, None) => "a message".to_owned(),
-        }
+        self.handout.chunk.place(self.chunk_row(), &self.handout.reader.topics)
     }
 
     pub(crate) fn blame(&self, error: Error) -> Error {
@@ -227,6 +217,9 @@ impl Message {
 
     /// A copy for a runner's handler, after this many failures.
     pub(crate) fn for_attempt(&self, failures: u32) -> Self {
+        if failures > 0 {
+            self.handout.reader.counts.repeats.fetch_add(1, Relaxed);
+        }
         Self { retries: self.retries + failures, in_runner: true, ..self.clone() }
     }
 

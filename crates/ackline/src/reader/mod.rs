@@ -2,6 +2,8 @@
 
 mod chunk;
 mod decode;
+mod figures;
+mod in_hand;
 mod leases;
 mod ledger;
 mod log;
@@ -27,7 +29,7 @@ use self::{
     ready::Ready,
     shared::{Extent, Shared, State},
 };
-use crate::{Cursor, Stream, wait};
+use crate::{Cursor, Stream, Unacked, wait};
 
 /// Reads a stream. Clones share one position and one connection.
 ///
@@ -310,6 +312,18 @@ impl Reader {
             stale_acks: counts.stale_acks.load(Relaxed),
             remaining,
         }
+    }
+
+    /// How far it is behind, as the back end tells now. In a group that is the offsets after the
+    /// acked prefix of its own shards, with no group those not yet handed over, and on a queue or in
+    /// a shared group all that is unacked, if the back end counts that.
+    pub async fn lag(&self) -> Result<Option<u64>> {
+        self.stream().call(|| self.shared().lag()).await
+    }
+
+    /// The message that was handed over the longest ago, and can still be acked.
+    pub fn oldest_unacked(&self) -> Option<Unacked> {
+        self.shared().oldest_unacked()
     }
 
     /// The lane in which a runner must keep a message in order, if it must.

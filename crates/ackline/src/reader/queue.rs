@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeSet, VecDeque},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -13,11 +13,13 @@ use ackline_core::{
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use super::{
     Shared,
     chunk::Chunk,
     decode::{self, Arrival},
+    in_hand,
     shared::Extent,
 };
 use crate::{
@@ -39,7 +41,7 @@ type Link = Connection<dyn QueueSource>;
 /// Reads until the reader closes. The result tells whether every ack was stored.
 pub(super) async fn run(reader: &Arc<Shared>, source: Box<dyn QueueSource>) -> Result<()> {
     let lease = source.lease();
-    let source = Connection::new(source);
+    let source = Connection::new(source, reader.counts.retries.clone());
     let received_all = CancellationToken::new();
     let receiving = async {
         if let Err(error) = receive(reader, &source, &lease).await {
@@ -54,6 +56,7 @@ pub(super) async fn run(reader: &Arc<Shared>, source: Box<dyn QueueSource>) -> R
         error = reader.give_up() => Err(error),
         result = receiving => result,
         never = decode::run(reader) => match never {},
+        never = in_hand::watch(reader) => match never {},
     };
     reader.let_go(&*source).await;
     result
@@ -73,7 +76,8 @@ async fn receive(reader: &Arc<Shared>, source: &Link, lease: &Lease) -> Result<(
         {
             ordered += budget.messages;
             let attempts = Attempts::on(reader.stream.name(), reader.stream.retry, source);
-            polls.push(async move { (budget, attempts.run(|| source.receive(budget)).await) });
+            let poll = async move { (budget, attempts.run(|| source.receive(budget)).await) };
+            polls.push(poll.instrument(tracing::trace_span!("fetch")));
         }
         let (budget, event) = tokio::select! {
             Some(poll) = polls.next() => poll,
@@ -141,6 +145,8 @@ fn accept(reader: &Arc<Shared>, lease: &Lease, leased: Leased) -> Result<()> {
     }
     let mut state = reader.state.lock();
     state.leases.count(&mut deliveries);
+    let repeats = deliveries.iter().filter(|delivery| delivery.count > Some(1)).count();
+    reader.counts.repeats.fetch_add(repeats as u64, Relaxed);
     let chunk = Arc::new(Chunk::of_queue(deliveries, positions));
     state.leases.hold(&chunk, lease, reader.options.max_hold);
     state.active_at = state.active_at.max(Instant::now());
@@ -212,7 +218,9 @@ async fn settle(
         while calls.len() < SETTLES_AT_ONCE
             && let Some((number, how, receipts)) = waiting.pop_front()
         {
-            calls.push(async move { (number, call(reader, source, lease, &how, receipts).await) });
+            let span = tracing::debug_span!("settle", ?how, messages = receipts.len());
+            let call = async move { (number, call(reader, source, lease, &how, receipts).await) };
+            calls.push(call.instrument(span));
         }
         let oldest = open.first().copied().unwrap_or(u64::MAX);
         while let Some((asked, _)) = flushes.pop_front_if(|(_, after)| *after <= oldest) {

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::{
     MessageBatch,
     chunk::Tenure,
+    in_hand::InHand,
     message::{Handout, Message},
 };
 
@@ -47,6 +48,7 @@ pub(super) struct Ready {
     pub delivered: u64,
     pub skipped: u64,
     pub redelivered: u64,
+    pub in_hand: InHand,
 }
 
 impl Ready {
@@ -143,6 +145,7 @@ impl Ready {
         let taken = rest.slice(0..count.min(rest.len()));
         rest.rows.start = taken.rows.end;
         let through = taken.handout.chunk_row(taken.rows.end - 1) + 1;
+        self.in_hand.note(&taken.handout.chunk);
         // The reader's lock is held wherever this is used.
         let passed = through - taken.handout.chunk.passed.load(Relaxed);
         taken.handout.chunk.passed.store(through, Relaxed);

@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     sync::{
-        OnceLock,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -52,6 +52,9 @@ pub(super) struct Counts {
     pub nacked: AtomicU64,
     pub stale_acks: AtomicU64,
     pub dead_letters: AtomicU64,
+    /// Further attempts of a runner, and messages that a queue had delivered before.
+    pub repeats: AtomicU64,
+    pub retries: Arc<AtomicU64>,
     /// How often shards have been taken from the reader.
     pub losses: AtomicU64,
 }
@@ -240,6 +243,8 @@ impl Shared {
     }
 
     pub fn note_stale_acks(&self, count: u64) {
+        // Under the lock, the sum of the two counts is never seen to fall.
+        let _state = self.state.lock();
         let less = |acked: u64| Some(acked.saturating_sub(count));
         let _ = self.counts.acked.fetch_update(Relaxed, Relaxed, less);
         self.counts.stale_acks.fetch_add(count, Relaxed);

@@ -4,13 +4,18 @@ use std::{sync::Arc, time::Duration};
 
 use ackline_core::{Error, ErrorKind, Result, Source};
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use super::{
     ReaderOptions, Shared, log,
     plan::{self, Plan},
     queue,
 };
-use crate::{Cursor, Start, Stream, cursor::Origin};
+use crate::{
+    Cursor, ReaderFigures, Start, Stream,
+    cursor::Origin,
+    figures::{Census, Entered},
+};
 
 /// Connects, and starts the task. A follower of an embedded stream starts even if that is missing.
 pub(super) async fn start(stream: &Stream, options: ReaderOptions) -> Result<Arc<Shared>> {
@@ -22,7 +27,11 @@ pub(super) async fn start(stream: &Stream, options: ReaderOptions) -> Result<Arc
     };
     let reader = Arc::new(Shared::new(stream, options));
     let source = connected.map(|connected| adopt(&reader, connected));
-    tokio::spawn(run(Finisher(reader.clone()), source));
+    let (name, group) = (stream.name(), reader.options.joined());
+    let span = tracing::info_span!("reader", stream = name, group);
+    let label = (name.to_owned(), group.cloned());
+    let entered = Census::of_this_process().readers.enter(label, reader.clone());
+    tokio::spawn(run(Finisher(reader.clone()), entered, source).instrument(span));
     Ok(reader)
 }
 
@@ -46,7 +55,7 @@ impl Drop for Finisher {
     }
 }
 
-async fn run(finisher: Finisher, source: Option<Source>) {
+async fn run(finisher: Finisher, entered: Entered<ReaderFigures>, source: Option<Source>) {
     let reader = &finisher.0;
     let source = match source {
         Some(source) => Some(source),
@@ -55,11 +64,13 @@ async fn run(finisher: Finisher, source: Option<Source>) {
             () = reader.closing() => None,
         },
     };
-    reader.finish(match source {
+    let outcome = match source {
         Some(Source::Log(source)) => log::run(reader, source).await,
         Some(Source::Queue(source)) => queue::run(reader, source).await,
         None => Ok(()),
-    });
+    };
+    drop(entered);
+    reader.finish(outcome);
 }
 
 /// Waits for an embedded stream to be made. All that it then holds came after the reader opened.

@@ -1,6 +1,7 @@
 //! The writer: callers put messages into a backlog, and one task sends them.
 
 mod backlog;
+mod figures;
 mod holds;
 mod options;
 mod pending;
@@ -148,7 +149,7 @@ impl Writer {
             id: uuid::Uuid::new_v4().as_u128(),
             options,
             retry: stream.retry,
-            sink: Connection::new(sink),
+            sink: Connection::new(sink, Arc::default()),
             limits,
             backlog: Mutex::new(backlog),
             handle: OnceLock::new(),
@@ -158,7 +159,7 @@ impl Writer {
         });
         let handle = Arc::new(Handle(shared.clone()));
         shared.handle.get_or_init(|| Arc::downgrade(&handle));
-        tokio::spawn(pump::run(shared));
+        pump::start(shared);
         Ok(Self(handle))
     }
 

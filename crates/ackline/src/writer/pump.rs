@@ -7,12 +7,18 @@ use ackline_core::{
     Batch, Error, ErrorClass, ErrorKind, Fate, Order, Outcomes, Result, SendContext,
 };
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use tracing::Instrument;
 
 use super::{
     OnFailure, Shared,
     schedule::{Request, Schedule},
 };
-use crate::{retry::Attempts, wait};
+use crate::{
+    WriterFigures,
+    figures::{Census, Entered},
+    retry::Attempts,
+    wait,
+};
 
 /// The fates of the messages with these sequences.
 type Settled = (Vec<u64>, Outcomes);
@@ -23,7 +29,14 @@ type Ended = (Vec<Option<Vec<u8>>>, Vec<Settled>);
 /// The most turns that callers get to send again before the next request is cut.
 const COURTESY: usize = 8;
 
-pub(super) async fn run(writer: Arc<Shared>) {
+pub(super) fn start(writer: Arc<Shared>) {
+    let span = tracing::info_span!("writer", stream = writer.name);
+    let label = (writer.name.clone(), None);
+    let entered = Census::of_this_process().writers.enter(label, writer.clone());
+    tokio::spawn(run(writer, entered).instrument(span));
+}
+
+async fn run(writer: Arc<Shared>, entered: Entered<WriterFigures>) {
     let mut schedule = Schedule::new(&writer);
     let mut in_flight = FuturesUnordered::new();
     loop {
@@ -45,7 +58,8 @@ pub(super) async fn run(writer: Arc<Shared>) {
         }
         if let Some(request) = request {
             // The first poll is made here, since a pipelined sink takes its place in line in it.
-            let mut send = Box::pin(deliver(&writer, request));
+            let span = tracing::debug_span!("send", messages = request.batch.len());
+            let mut send = Box::pin(deliver(&writer, request).instrument(span));
             match futures_util::poll!(&mut send) {
                 Poll::Ready(ended) => record(&writer, &mut schedule, ended).await,
                 Poll::Pending => in_flight.push(send),
@@ -73,6 +87,7 @@ pub(super) async fn run(writer: Arc<Shared>) {
     if let Some(codec) = &writer.options.codec {
         codec.writer_closed().await;
     }
+    drop(entered);
     writer.closed.cancel();
 }
 

@@ -5,6 +5,7 @@
 mod allocations;
 mod codecs;
 mod embedded;
+mod figures;
 mod groups;
 mod leases;
 mod pipes;
