@@ -16,6 +16,8 @@ pub struct Config {
     /// Sorted. Empty for an address that names only the cluster.
     pub topics: Vec<String>,
     pub hash: Hash,
+    /// Where a writer sends every message, whatever its key.
+    pub partition: Option<u32>,
     pub allow_expired_times: bool,
     pub new_topic: NewTopic,
     /// The user's librdkafka properties.
@@ -47,6 +49,7 @@ impl Config {
             hosts,
             topics,
             hash: hash.unwrap_or(Hash::Murmur2),
+            partition: options.take_parsed("partition", "a partition's number")?,
             allow_expired_times: options.take_parsed("allow.expired.times", "true or false")?
                 == Some(true),
             new_topic: NewTopic { replicas, ..NewTopic::default() },

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ackline_core::{
-    Batch, ErrorKind, Limits, Link, Order, Outcomes, RecordRef, Result, SendContext, Sink,
+    Batch, Error, ErrorKind, Limits, Link, Order, Outcomes, RecordRef, Result, SendContext, Sink,
     async_trait,
 };
 use parking_lot::Mutex;
@@ -52,8 +52,14 @@ impl KafkaSink {
         };
         let rules = Rules::new(config, settings.as_ref());
         let pipeline = Arc::new(Pipeline::new(config, &rules, Vec::new())?);
-        if watched(pipeline.client(), pipeline.refresh()).await? == 0 {
+        let count = watched(pipeline.client(), pipeline.refresh()).await?;
+        if count == 0 {
             return Err(no_topic(None));
+        }
+        if let Some(number) = config.partition.filter(|number| *number as usize >= count) {
+            return Err(Error::usage(format!(
+                "there is no partition {number}: the topic has {count}"
+            )));
         }
         let current = Mutex::new((pipeline, Arc::default()));
         let shared = Arc::new(Shared { cluster: cluster.clone(), rules, current });

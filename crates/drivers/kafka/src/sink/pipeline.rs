@@ -54,7 +54,8 @@ impl Pipeline {
         Ok(Self {
             producer: Arc::new(producer.map_err(|failure| classify(&failure))?),
             ledger,
-            line: Line { router: Router::new(config.hash), used: HashMap::new() }.into(),
+            line: Line { router: Router::new(config.hash, config.partition), used: HashMap::new() }
+                .into(),
             gate: Mutex::default(),
             partitions: Mutex::new(partitions),
         })

@@ -158,6 +158,12 @@ async fn a_key_can_follow_the_partitioner_of_other_clients() {
 }
 
 #[tokio::test]
+async fn a_fixed_partition_takes_every_key() {
+    let topic = Topic::new(3, "partition=2").await;
+    assert!(store(&*topic.sink().await, &numbered(0..20)).await.iter().all(|at| at.shard == 2));
+}
+
+#[tokio::test]
 async fn a_running_sink_uses_partitions_that_are_added() {
     let topic = Topic::new(1, "topic.metadata.refresh.interval.ms=200").await;
     let (sink, records) = (topic.sink().await, numbered(0..20));
