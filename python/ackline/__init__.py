@@ -145,11 +145,11 @@ for _name in [*__all__, "ConnectionError", "TimeoutError", "Warning"]:
         _public.__module__ = __name__
 
 if TYPE_CHECKING:
-    from . import aio as aio, crypto as crypto, files as files
+    from . import aio as aio, crypto as crypto, files as files, metrics as metrics
 else:
 
     def __getattr__(name: str) -> object:
         """Loads a part on first use, since asyncio takes longer to import than all the rest."""
-        if name in ("aio", "crypto", "files"):
+        if name in ("aio", "crypto", "files", "metrics"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,9 +15,12 @@ use tracing_subscriber::{
     layer::{Context, SubscriberExt},
 };
 
+use crate::args::LogFormat;
+
 #[derive(Clone)]
 pub struct Console {
     quiet: bool,
+    json: bool,
     bars: MultiProgress,
 }
 
@@ -42,25 +45,39 @@ impl Drop for Bar {
 
 impl Console {
     /// Also shows what the engine and the drivers log. Other crates' logs may hold secrets.
-    pub fn new(quiet: bool, verbose: bool) -> Self {
-        let console = Self { quiet, bars: MultiProgress::new() };
-        let level = if verbose { Level::DEBUG } else { Level::INFO };
-        let ours = Targets::new().with_target("ackline", level);
-        let subscriber = tracing_subscriber::registry().with(console.clone()).with(ours);
+    pub fn new(quiet: bool, verbose: bool, format: LogFormat) -> Self {
+        let json = format == LogFormat::Json;
+        let console = Self { quiet, json, bars: MultiProgress::new() };
+        let level = match (quiet, verbose) {
+            (true, _) => Level::ERROR,
+            (_, true) => Level::DEBUG,
+            _ => Level::INFO,
+        };
+        let objects = tracing_subscriber::fmt::layer().json().flatten_event(true);
+        let objects = objects.with_span_list(false).with_target(false).with_writer(io::stderr);
+        let subscriber = tracing_subscriber::registry()
+            .with(if json { objects.boxed() } else { console.clone().boxed() })
+            .with(Targets::new().with_target("ackline", level));
         _ = tracing::subscriber::set_global_default(subscriber);
         console
     }
 
     pub fn error(&self, text: impl Display) {
-        // One write, so that the lines of several processes do not mix.
-        let line = format!("ackline: {text}\n");
-        self.bars.suspend(|| _ = io::stderr().write_all(line.as_bytes()));
+        if self.json { tracing::error!("{text}") } else { self.line(text) }
     }
 
     pub fn note(&self, text: impl Display) {
-        if !self.quiet {
-            self.error(text);
+        match (self.quiet, self.json) {
+            (true, _) => {}
+            (_, true) => tracing::info!("{text}"),
+            _ => self.line(text),
         }
+    }
+
+    fn line(&self, text: impl Display) {
+        // One write, so that the lines of several processes do not mix.
+        let line = format!("ackline: {text}\n");
+        self.bars.suspend(|| _ = io::stderr().write_all(line.as_bytes()));
     }
 
     /// Shows a bar on a terminal, once the work has taken a second.
@@ -69,7 +86,7 @@ impl Console {
         verb: &'static str,
         measure: impl Fn() -> Progress + Send + 'static,
     ) -> Bar {
-        if self.quiet || !io::stderr().is_terminal() {
+        if self.quiet || self.json || !io::stderr().is_terminal() {
             return Bar(None);
         }
         let bar = self.bars.add(ProgressBar::no_length());
@@ -134,7 +151,7 @@ impl<S: Subscriber> Layer<S> for Console {
                 name => write!(text, " {name}={value:?}"),
             };
         });
-        if *event.metadata().level() == Level::ERROR { self.error(text) } else { self.note(text) }
+        self.line(text);
     }
 }
 

@@ -24,6 +24,7 @@ mod write;
 use std::ffi::OsString;
 
 use ackline::{Error, ErrorKind};
+use ackline_metrics::Server;
 use clap::{CommandFactory, Parser};
 
 use crate::{
@@ -44,8 +45,8 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
             return usage.exit_code() as u8;
         }
     };
-    let console = Console::new(cli.quiet, cli.verbose);
-    let Err(Failure { status, error, tally }) = start(cli.command, &console) else { return 0 };
+    let console = Console::new(cli.quiet, cli.verbose, cli.log_format);
+    let Err(Failure { status, error, tally }) = start(cli, &console) else { return 0 };
     let parts: Vec<_> = error.map(|error| error.to_string()).into_iter().chain(tally).collect();
     console.error(sentences(&parts));
     status
@@ -108,7 +109,7 @@ fn keep_freed_batches() {
     }
 }
 
-fn start(command: Command, console: &Console) -> Outcome {
+fn start(cli: Cli, console: &Console) -> Outcome {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     keep_freed_batches();
     let cannot_start = |cause| Error::io("start", &cause);
@@ -119,9 +120,22 @@ fn start(command: Command, console: &Console) -> Outcome {
         .enable_all()
         .build()
         .map_err(cannot_start)?;
-    let outcome = runtime.block_on(dispatch(command, &session));
+    let outcome = runtime.block_on(async {
+        let _server = serve_metrics(cli.metrics.as_deref(), console).await?;
+        dispatch(cli.command, &session).await
+    });
     runtime.shutdown_background();
     outcome
+}
+
+async fn serve_metrics(
+    address: Option<&str>,
+    console: &Console,
+) -> ackline::Result<Option<Server>> {
+    let Some(address) = address else { return Ok(None) };
+    let server = Server::start(address).await?;
+    console.note(format_args!("metrics are at http://{}/metrics", server.address()));
+    Ok(Some(server))
 }
 
 async fn dispatch(command: Command, session: &Session) -> Outcome {

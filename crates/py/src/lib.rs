@@ -23,6 +23,7 @@ mod json_dump;
 mod json_load;
 mod logs;
 mod message;
+mod metrics;
 mod pending;
 mod process;
 mod reader;
@@ -59,6 +60,7 @@ mod _native {
         host::{Host, Request},
         logs::take_logs,
         message::Message,
+        metrics::metrics_module,
         pending::{Pending, PendingMany, Shipment},
         reader::Reader,
         receipt::{Receipt, Receipts},
@@ -74,7 +76,7 @@ mod _native {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::process::watch_for_forks();
         let loaded = module.py().import("sys")?.getattr("modules")?;
-        for name in ["crypto", "files", "history"] {
+        for name in ["crypto", "files", "history", "metrics"] {
             loaded.set_item(format!("ackline._native.{name}"), module.getattr(name)?)?;
         }
         module.add("__version__", env!("CARGO_PKG_VERSION"))

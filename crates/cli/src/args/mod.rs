@@ -56,6 +56,35 @@ pub struct Cli {
         help_heading = "General"
     )]
     pub verbose: bool,
+
+    /// The form of what goes to standard error
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true,
+        env = "ACKLINE_LOG_FORMAT",
+        display_order = 902,
+        help_heading = "General"
+    )]
+    pub log_format: LogFormat,
+
+    /// Serve Prometheus metrics while the command runs, on loopback unless a host is given
+    #[arg(
+        long,
+        global = true,
+        value_name = "[HOST:]PORT",
+        display_order = 903,
+        help_heading = "General"
+    )]
+    pub metrics: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]

@@ -5,6 +5,7 @@ mod bad_input;
 mod crashes;
 mod docs;
 mod exec;
+mod operating;
 mod pipe;
 mod read;
 mod shell;
