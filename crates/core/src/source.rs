@@ -58,6 +58,12 @@ pub trait LogSource: Link {
     /// that it has been assigned and has not seen go. If the group has moved on meanwhile, commit
     /// nothing for the shards that went, and report them `Lost`.
     async fn commit(&self, marks: &[Mark]) -> Result<()>;
+
+    /// Whether all has been fetched and nothing more can ever come, so that even a follower ends.
+    /// Asked after each fetch.
+    fn has_ended(&self) -> bool {
+        false
+    }
 }
 
 /// What a log source has to tell.
@@ -118,6 +124,20 @@ pub trait QueueSource: Link {
     /// It returns the entries that failed, by index, and `Err` if all did. A lease that has run out
     /// is [`Expired`](crate::ErrorKind::Expired): the message will come again, so it is not fatal.
     async fn settle(&self, receipts: &[Bytes], how: &Settle) -> Result<Vec<(usize, Error)>>;
+
+    /// Releases messages that have failed, as against those that a reader merely did not get to.
+    /// The reason may be empty.
+    async fn nack(
+        &self,
+        receipts: &[Bytes],
+        delay: Duration,
+        _reason: &str,
+    ) -> Result<Vec<(usize, Error)>> {
+        self.settle(receipts, &Settle::Release(delay)).await
+    }
+
+    /// Says that no `receive` will follow, so that a queue that pushes can stop. Settling goes on.
+    async fn stop_receiving(&self) {}
 }
 
 /// How a queue holds the messages that it has handed out.
@@ -128,7 +148,8 @@ pub struct Lease {
     pub duration: Option<Duration>,
     /// How long after its receipt a lease can last by extension. Zero if it cannot be extended.
     pub max_hold: Duration,
-    /// The longest delay that a release can have.
+    /// The longest delay that a release can have. If it is zero, the engine extends the lease of a
+    /// nacked message until its delay is over.
     pub max_delay: Duration,
     /// The most messages that one `receive` can bring.
     pub max_receive: usize,
@@ -184,6 +205,8 @@ pub struct Delivery {
     pub id: Option<Bytes>,
     /// How often it has been delivered, this time included, if the back end counts.
     pub count: Option<u32>,
+    /// The key by which a fair queue shares out its deliveries.
+    pub fairness_key: Option<Bytes>,
 }
 
 /// What to do with leased messages.

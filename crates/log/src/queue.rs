@@ -51,7 +51,8 @@ impl Follow for Claiming {
         }
         let mut receipts = Bytes::from(receipts);
         let count = Some(deliveries);
-        let delivery = |_| Delivery { receipt: receipts.split_to(RECEIPT), id: None, count };
+        let delivery =
+            |_| Delivery { receipt: receipts.split_to(RECEIPT), count, ..Delivery::default() };
         let deliveries = (0..batch.len()).map(delivery).collect();
         Ok(Some(QueueEvent::Messages(Leased { batch, deliveries, positions: Some(positions) })))
     }

@@ -225,7 +225,7 @@ impl Receipts {
             let number = self.next.fetch_add(1, Relaxed);
             self.objects.lock().insert(number, Arc::new(object));
             let receipt = Bytes::from_owner(Token(self.clone(), number.to_le_bytes()));
-            deliveries.push(Delivery { receipt, id: None, count });
+            deliveries.push(Delivery { receipt, count, ..Delivery::default() });
         }
         Ok(match deliveries.is_empty() {
             true => QueueEvent::Idle,

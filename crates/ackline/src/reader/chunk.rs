@@ -1,6 +1,7 @@
 //! The ack state of one fetched batch. It holds no message data, so it is cheap to keep.
 
 use std::{
+    collections::BTreeMap,
     ops::Range,
     sync::{
         Arc, OnceLock,
@@ -9,6 +10,7 @@ use std::{
 };
 
 use ackline_core::{Delivery, Mark, Positions, Shard};
+use parking_lot::Mutex;
 
 /// A bit for each row.
 #[derive(Default)]
@@ -96,6 +98,8 @@ pub(super) struct Chunk {
     pub nacked: Bits,
     /// For each row, the most retries that it has been brought back with, once any has.
     retries: OnceLock<Box<[AtomicU32]>>,
+    /// Why rows failed, where that was said.
+    pub reasons: Mutex<BTreeMap<usize, Arc<str>>>,
     /// How many leading rows have been handed over or passed.
     pub passed: AtomicUsize,
     pub claim: Claim,
@@ -146,6 +150,11 @@ impl Chunk {
     #[inline]
     pub fn nacked_since(&self, row: usize, retries: u32) -> bool {
         self.retries.get().is_some_and(|all| all[row].load(SeqCst) > retries)
+    }
+
+    /// Why a row failed, if it did. A plain nack has an empty reason.
+    pub fn failure(&self, row: usize) -> Option<Arc<str>> {
+        self.reasons.lock().get(&row).cloned().or_else(|| self.nacked.get(row).then(Arc::default))
     }
 
     pub fn unsettled(&self) -> impl Iterator<Item = usize> {

@@ -16,8 +16,22 @@ const GATHER: Duration = Duration::from_millis(100);
 /// How many released messages are remembered, for a queue that does not count deliveries.
 const REMEMBERED: usize = 100_000;
 
+/// What is to be done with a message.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Errand {
+    pub how: Settle,
+    /// Why it failed, which makes a release a nack.
+    pub failure: Option<Arc<str>>,
+}
+
+impl From<Settle> for Errand {
+    fn from(how: Settle) -> Self {
+        Self { how, failure: None }
+    }
+}
+
 /// Receipts, by what is to be done with them.
-pub(super) type Owed = HashMap<Settle, Vec<Bytes>>;
+pub(super) type Owed = HashMap<Errand, Vec<Bytes>>;
 
 struct Held {
     chunk: Arc<Chunk>,
@@ -34,6 +48,9 @@ pub(super) struct Leases {
     unsettled: usize,
     owed: Owed,
     owed_since: Option<Instant>,
+    /// The queue cannot delay a release, so a nack waits in `postponed`, by when it is due.
+    postpones: bool,
+    postponed: BTreeMap<(Instant, u64), (Errand, Bytes)>,
     /// Deliveries so far of the messages that this reader released, in a newer and an older half.
     counts: [HashMap<Bytes, u32>; 2],
 }
@@ -50,6 +67,7 @@ impl Leases {
     pub fn hold(&mut self, chunk: &Arc<Chunk>, lease: &Lease, max_hold: Duration) {
         self.unsettled += chunk.len;
         let Some(duration) = lease.duration else { return };
+        self.postpones = lease.max_delay.is_zero();
         let (now, last_moment) = (Instant::now(), crate::wait::after(max_hold.min(lease.max_hold)));
         let held = Held { chunk: chunk.clone(), last_moment, ends: now + duration };
         self.look_again(now + duration / 2, held);
@@ -67,20 +85,33 @@ impl Leases {
         }
         let gone = chunk.claim.is(Tenure::Gone);
         self.unsettled -= usize::from(!gone);
-        let Delivery { receipt, id, count } = &chunk.deliveries[row];
+        let Delivery { receipt, id, count, .. } = &chunk.deliveries[row];
         if let (Some(_), Some(id)) = (release, id) {
             if self.counts[0].len() >= REMEMBERED / 2 {
                 self.counts[1] = std::mem::take(&mut self.counts[0]);
             }
             self.counts[0].insert(Bytes::copy_from_slice(id), count.unwrap_or(1));
         }
-        // A late ack may still be taken. A late release could cut short another reader's lease.
-        if release.is_none() || !gone {
-            let how = release.map_or(Settle::Ack, Settle::Release);
-            self.owed.entry(how).or_default().push(receipt.clone());
-            self.owed_since.get_or_insert_with(Instant::now);
-        }
+        let errand = match release.map(|delay| (delay, chunk.failure(row))) {
+            None => Settle::Ack.into(),
+            // A late ack may still be taken. A late release could cut short another reader's lease.
+            Some(_) if gone => return true,
+            Some((delay, failure @ Some(_))) if self.postpones && !delay.is_zero() => {
+                self.arrivals += 1;
+                let nack = Errand { how: Settle::Release(Duration::ZERO), failure };
+                let due = (crate::wait::after(delay), self.arrivals);
+                self.postponed.insert(due, (nack, receipt.clone()));
+                Settle::Extend(delay).into()
+            }
+            Some((delay, failure)) => Errand { how: Settle::Release(delay), failure },
+        };
+        self.owe(errand, receipt.clone());
         true
+    }
+
+    fn owe(&mut self, errand: Errand, receipt: Bytes) {
+        self.owed.entry(errand).or_default().push(receipt);
+        self.owed_since.get_or_insert_with(Instant::now);
     }
 
     /// The leases that are half over, to extend. Also tells whether any that was wanted ran out.
@@ -110,7 +141,7 @@ impl Leases {
                 lost |= wanted;
             } else if wanted && held.last_moment > held.ends {
                 let receipts = rows.iter().map(|&row| held.chunk.deliveries[row].receipt.clone());
-                extend.entry(Settle::Extend(by)).or_default().extend(receipts);
+                extend.entry(Settle::Extend(by).into()).or_default().extend(receipts);
                 held.ends = now + by;
                 self.look_again(now + by / 2, held);
             } else {
@@ -127,11 +158,20 @@ impl Leases {
                 self.settle(&held.chunk, row, Some(Duration::ZERO));
             }
         }
+        for (nack, receipt) in std::mem::take(&mut self.postponed).into_values() {
+            self.owe(nack, receipt);
+        }
     }
 
     /// The acks and releases to send now: those that fill requests, or all if `hurry` is set, if
     /// they have waited long enough, or if no more can join them.
     pub fn take_owed(&mut self, per_request: usize, hurry: bool) -> Owed {
+        while let Some(due) = self.postponed.first_entry()
+            && due.key().0 <= Instant::now()
+        {
+            let (nack, receipt) = due.remove();
+            self.owe(nack, receipt);
+        }
         let mut full = Owed::new();
         let Some(since) = self.owed_since else { return full };
         if hurry || self.unsettled == 0 || since.elapsed() >= GATHER {
@@ -153,6 +193,7 @@ impl Leases {
     /// When there is next something to do.
     pub fn next_due(&self) -> Option<Instant> {
         let renewal = self.held.first_key_value().map(|((due, _), _)| *due);
-        renewal.into_iter().chain(self.owed_since.map(|since| since + GATHER)).min()
+        let nack = self.postponed.first_key_value().map(|((due, _), _)| *due);
+        [renewal, nack, self.owed_since.map(|since| since + GATHER)].into_iter().flatten().min()
     }
 }

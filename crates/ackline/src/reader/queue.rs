@@ -20,6 +20,7 @@ use super::{
     chunk::Chunk,
     decode::{self, Arrival},
     in_hand,
+    leases::Errand,
     shared::Extent,
 };
 use crate::{
@@ -47,6 +48,7 @@ pub(super) async fn run(reader: &Arc<Shared>, source: Box<dyn QueueSource>) -> R
         if let Err(error) = receive(reader, &source, &lease).await {
             reader.fail(error);
         }
+        _ = tokio::time::timeout(LAST_POLLS, source.stop_receiving()).await;
         received_all.cancel();
         reader.work.notify_waiters();
         std::future::pending().await
@@ -167,7 +169,7 @@ async fn settle(
 ) -> Result<()> {
     let per_request = lease.max_settle.max(1);
     let mut calls = FuturesUnordered::new();
-    let mut waiting: VecDeque<(u64, Settle, Vec<Bytes>)> = VecDeque::new();
+    let mut waiting: VecDeque<(u64, Errand, Vec<Bytes>)> = VecDeque::new();
     // The numbers of the ack calls that have not ended, and each flush with the first after it.
     let (mut open, mut next_number) = (BTreeSet::new(), 0);
     let mut flushes: VecDeque<(u64, u64)> = VecDeque::new();
@@ -192,14 +194,14 @@ async fn settle(
             }
             let (asked, closing) = (state.flushes_asked, state.closing);
             let owed = state.leases.take_owed(per_request, asked > last_flush || closing);
-            for (how, receipts) in extensions.into_iter().chain(owed) {
+            for (errand, receipts) in extensions.into_iter().chain(owed) {
                 for receipts in receipts.chunks(per_request) {
-                    let call = (next_number, how.clone(), receipts.to_vec());
-                    match how {
+                    let call = (next_number, errand.clone(), receipts.to_vec());
+                    match errand.how {
                         Settle::Extend(_) => waiting.push_front(call),
                         _ => waiting.push_back(call),
                     }
-                    open.extend((how == Settle::Ack).then_some(next_number));
+                    open.extend((errand.how == Settle::Ack).then_some(next_number));
                     next_number += 1;
                 }
             }
@@ -216,10 +218,11 @@ async fn settle(
             reader.changed();
         }
         while calls.len() < SETTLES_AT_ONCE
-            && let Some((number, how, receipts)) = waiting.pop_front()
+            && let Some((number, errand, receipts)) = waiting.pop_front()
         {
-            let span = tracing::debug_span!("settle", ?how, messages = receipts.len());
-            let call = async move { (number, call(reader, source, lease, &how, receipts).await) };
+            let span = tracing::debug_span!("settle", how = ?errand.how, messages = receipts.len());
+            let call =
+                async move { (number, call(reader, source, lease, &errand, receipts).await) };
             calls.push(call.instrument(span));
         }
         let oldest = open.first().copied().unwrap_or(u64::MAX);
@@ -250,7 +253,7 @@ async fn call(
     reader: &Shared,
     source: &Link,
     lease: &Lease,
-    how: &Settle,
+    Errand { how, failure }: &Errand,
     mut receipts: Vec<Bytes>,
 ) -> Result<()> {
     let name = reader.stream.name();
@@ -262,7 +265,11 @@ async fn call(
     let mut attempts =
         Attempts::on(name, reader.stream.retry, source).until(limit.map(wait::after));
     let result = loop {
-        let mut failed = match attempts.attempt(source.settle(&receipts, how)).await {
+        let request = match (how, failure) {
+            (Settle::Release(delay), Some(reason)) => source.nack(&receipts, *delay, reason),
+            _ => source.settle(&receipts, how),
+        };
+        let mut failed = match attempts.attempt(request).await {
             Ok(failed) => failed,
             Err(error) => (0..receipts.len()).map(|index| (index, error.clone())).collect(),
         };

@@ -71,6 +71,7 @@ impl PollSource {
                 .ok_or_else(|| malformed("receipt for a message"))?
                 .into(),
             id: message.message_id.map(Bytes::from),
+            fairness_key: None,
         })
     }
 

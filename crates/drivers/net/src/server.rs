@@ -1,6 +1,6 @@
 //! Where a server is, and a socket to it.
 
-use std::{fmt, io, sync::Arc, time::Duration};
+use std::{borrow::Cow, fmt, io, net::IpAddr, sync::Arc, time::Duration};
 
 use ackline_core::{Error, ErrorKind, Result};
 use socket2::{SockRef, TcpKeepalive};
@@ -39,8 +39,13 @@ impl Host {
     }
 
     /// The name or IP address alone, with no brackets.
-    pub fn name(&self) -> std::borrow::Cow<'_, str> {
+    pub fn name(&self) -> Cow<'_, str> {
         self.name.to_str()
+    }
+
+    fn is_local(&self) -> bool {
+        let name = self.name();
+        name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     }
 }
 
@@ -82,6 +87,12 @@ impl Server {
     /// Whether connections to it use TLS.
     pub fn has_tls(&self) -> bool {
         self.tls.is_some()
+    }
+
+    /// Whether what is sent here is no more exposed than what is sent to `other`. Plain text to
+    /// this machine is safer than plain text to another.
+    pub fn is_as_safe_as(&self, other: &Self) -> bool {
+        self.has_tls() || !other.has_tls() && (self.host.is_local() || !other.host.is_local())
     }
 
     /// Connects, offering `alpn` as the application protocol. It has no time limit of its own.

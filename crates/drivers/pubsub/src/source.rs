@@ -171,6 +171,7 @@ fn lease_of(received: Vec<ReceivedMessage>) -> Leased {
             id: Some(message.message_id.into()),
             // The service counts only on a subscription that has a dead-letter policy.
             count: u32::try_from(delivery_attempt).ok().filter(|count| *count > 0),
+            fairness_key: None,
         });
     }
     Leased { batch: batch.finish(), deliveries, positions: None }

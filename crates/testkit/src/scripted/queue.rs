@@ -70,7 +70,7 @@ impl Receiver {
             deliveries.push(Delivery {
                 receipt: receipt(*id, entry),
                 id: Some(id.to_string().into()),
-                count: None,
+                ..Delivery::default()
             });
         }
         queue.deliveries += deliveries.len();
