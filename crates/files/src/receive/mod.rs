@@ -1,0 +1,7 @@
+//! Receiving files into a folder.
+
+mod options;
+
+pub use self::options::{
+    Processing, ReceiveOptions, ReceiveReport, SetAside, Unfinished, WholeFile,
+};

@@ -1,0 +1,3 @@
+//! File streaming on the embedded log, and on the scripted back end.
+
+mod chunks;
