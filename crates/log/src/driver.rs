@@ -82,7 +82,7 @@ impl Driver for Log {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { model: Model::Log, shared_groups: true, dedupe: Ok(()), embedded: true }
+        Capabilities { shared_groups: true, dedupe: Ok(()), embedded: true, ..Capabilities::new(Model::Log) }
     }
 
     async fn sink(&self, spec: &SinkSpec) -> Result<Box<dyn Sink>> {
