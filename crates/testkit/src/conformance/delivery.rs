@@ -10,14 +10,14 @@ use ackline::{
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use super::Subject;
+use super::{Subject, Trial};
 use crate::{
     numbered::{NOTHING, drain, number, record, sorted, take, write, write_all},
     scripted::Scripted,
 };
 
 pub async fn every_kind_of_message_comes_back_identical(subject: &impl Subject) {
-    let ends = subject.create().await;
+    let ends = Trial::new(subject).await;
     let mut repeated = Record::new("headers").header("a", "1").header("b", "").header("a", "2");
     repeated.headers.push(Header { name: Bytes::from_static(b"null"), value: None });
     let many = (0..15).fold(Record::new("many"), |record, n| record.header(format!("h{n}"), "v"));
@@ -54,7 +54,7 @@ pub async fn every_kind_of_message_comes_back_identical(subject: &impl Subject) 
 }
 
 pub async fn concurrent_writers_lose_nothing_and_keep_each_keys_order(subject: &impl Subject) {
-    let ends = subject.create().await;
+    let ends = Trial::new(subject).await;
     let writer = ends.writing.writer(WriterOptions::default()).await.unwrap();
     join_all((0..8_u64).map(|key| {
         let writer = &writer;
@@ -78,7 +78,7 @@ pub async fn concurrent_writers_lose_nothing_and_keep_each_keys_order(subject: &
 }
 
 pub async fn close_sends_what_was_submitted(subject: &impl Subject) {
-    let ends = subject.create().await;
+    let ends = Trial::new(subject).await;
     let batching = ackline::Batching::Linger(Duration::from_secs(3600));
     let writer =
         ends.writing.writer(WriterOptions { batching, ..Default::default() }).await.unwrap();
@@ -91,9 +91,9 @@ pub async fn close_sends_what_was_submitted(subject: &impl Subject) {
 }
 
 pub async fn an_oversize_message_fails_alike_alone_and_in_a_batch(subject: &impl Subject) {
-    let ends = subject.create().await;
+    let ends = Trial::new(subject).await;
     // Over every broker's own limit, which a broker must then name, and over the log's as set here.
-    let huge = Record::new(vec![b'x'; 11_000_000]);
+    let huge = Record::new(vec![b'x'; subject.oversize()]);
     let max_message = if ends.writing.capabilities().embedded { 10_000_000 } else { 64 << 20 };
     let writer =
         ends.writing.writer(WriterOptions { max_message, ..Default::default() }).await.unwrap();
@@ -111,7 +111,7 @@ pub async fn an_oversize_message_fails_alike_alone_and_in_a_batch(subject: &impl
 }
 
 pub async fn a_follower_gets_what_is_written_after_it_opened(subject: &impl Subject) {
-    let ends = subject.create().await;
+    let ends = Trial::new(subject).await;
     let reader = ends.reader_of(3).await;
     for expected in 0..3 {
         let early = tokio::time::timeout(Duration::from_millis(400), reader.next()).await;
@@ -125,7 +125,7 @@ pub async fn a_follower_gets_what_is_written_after_it_opened(subject: &impl Subj
 }
 
 pub async fn what_is_not_acked_comes_again(subject: &impl Subject) {
-    let ends = subject.create().await;
+    let ends = Trial::new(subject).await;
     write(&ends.writing, 0..6).await;
     let reader = ends.reader_of(3).await;
     let mut acked = Vec::new();
@@ -150,10 +150,9 @@ pub async fn what_is_not_acked_comes_again(subject: &impl Subject) {
 }
 
 pub async fn a_nacked_message_comes_again_with_its_attempt_counted(subject: &impl Subject) {
-    let ends = subject.create().await;
+    let ends = Trial::new(subject).await;
     write(&ends.writing, 0..1).await;
-    let reader =
-        ends.reading.reader(ReaderOptions { follow: true, ..ends.acking() }).await.unwrap();
+    let reader = ends.reader(ReaderOptions { follow: true, ..ends.acking() }).await;
     for attempt in 1..=3 {
         let message = reader.next().await.unwrap().unwrap();
         assert_eq!((number(&message), message.attempt()), (0, attempt));
@@ -164,7 +163,7 @@ pub async fn a_nacked_message_comes_again_with_its_attempt_counted(subject: &imp
 }
 
 pub async fn a_message_that_keeps_failing_becomes_a_dead_letter(subject: &impl Subject) {
-    let ends = subject.create().await;
+    let ends = Trial::new(subject).await;
     write_all(&ends.writing, ["bad", "bad", "good"].map(Record::from)).await;
     let dead = Scripted::log(1);
     let backoff = RetryPolicy::default().with_base_delay(Duration::from_millis(1));
@@ -186,7 +185,7 @@ pub async fn a_message_that_keeps_failing_becomes_a_dead_letter(subject: &impl S
 }
 
 pub async fn a_filter_skips_and_counts(subject: &impl Subject) {
-    let ends = subject.create().await;
+    let ends = Trial::new(subject).await;
     let tagged = |n: u64| record(n).key(["even", "odd"][n as usize % 2]).header("n", n.to_string());
     write_all(&ends.writing, (0..10).map(tagged)).await;
     let filter = Filter::default().key("^odd$").unwrap().header("n", "[^5]").unwrap();
@@ -196,15 +195,22 @@ pub async fn a_filter_skips_and_counts(subject: &impl Subject) {
         assert_eq!(refusal.kind(), ErrorKind::Usage);
         (options.unmatched, options.idle) = (Some(Unmatched::Ack), Some(Duration::from_secs(3)));
     }
-    let reader = ends.reading.reader(options).await.unwrap();
+    let reader = ends.reader(options).await;
     assert_eq!(sorted(drain(reader.clone()).await), [1, 3, 7, 9]);
     assert_eq!(reader.stats().skipped, 6);
     assert_eq!(ends.rest().await, NOTHING);
 }
 
 pub async fn two_readers_share_the_work_and_miss_nothing(subject: &impl Subject) {
-    let ends = subject.create().await;
+    let ends = Trial::new(subject).await;
     write_all(&ends.writing, (0..100).map(|n| record(n).key(format!("key{}", n % 10)))).await;
+    if ends.by_cursor {
+        // With no group to share it in, each gets all.
+        for reader in [ends.reader_of(100).await, ends.reader_of(100).await] {
+            assert_eq!(sorted(drain(reader).await), Vec::from_iter(0..100));
+        }
+        return;
+    }
     let seen = Arc::new(Mutex::new(BTreeMap::new()));
     let options = ReaderOptions { follow: true, ..ends.acking() };
     let readers = join_all([0, 1].map(|_| ends.reading.reader(options.clone()))).await;
@@ -238,7 +244,7 @@ pub async fn a_missing_stream_is_an_error(subject: &impl Subject) {
 }
 
 pub async fn a_producer_id_dedupes_or_is_refused(subject: &impl Subject) {
-    let ends = subject.create().await;
+    let ends = Trial::new(subject).await;
     let options = WriterOptions { producer: Some("job".to_owned()), ..Default::default() };
     if let Err(reason) = ends.writing.capabilities().dedupe {
         let refusal = ends.writing.writer(options).await.unwrap_err();

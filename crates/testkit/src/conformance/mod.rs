@@ -11,7 +11,8 @@ use std::{
     time::Duration,
 };
 
-use ackline::{Model, Reader, ReaderOptions, Stream, async_trait};
+use ackline::{Model, Reader, ReaderOptions, Start, Stream, async_trait};
+use parking_lot::Mutex;
 
 /// A back end under test.
 #[async_trait]
@@ -25,6 +26,16 @@ pub trait Subject: Sync {
     /// Whether messages with the same key come back in order.
     fn keeps_order(&self) -> bool {
         true
+    }
+
+    /// Whether a log has groups. Without them, trials keep a reader's place in its checkpoint.
+    fn has_groups(&self) -> bool {
+        true
+    }
+
+    /// A size of value that is over the back end's limit.
+    fn oversize(&self) -> usize {
+        11_000_000
     }
 }
 
@@ -42,27 +53,54 @@ impl From<Stream> for Ends {
     }
 }
 
-impl Ends {
+/// A new stream, with one consumer whose acks last from one reader to the next.
+struct Trial {
+    writing: Stream,
+    reading: Stream,
+    /// It is a log with no groups.
+    by_cursor: bool,
+    last: Mutex<Option<Reader>>,
+}
+
+impl Trial {
+    async fn new(subject: &impl Subject) -> Self {
+        let Ends { writing, reading } = subject.create().await;
+        Self { writing, reading, by_cursor: !subject.has_groups(), last: Mutex::default() }
+    }
+
     fn is_log(&self) -> bool {
         self.reading.capabilities().model == Model::Log
     }
 
     /// The settings of a reader whose acks are stored.
     fn acking(&self) -> ReaderOptions {
-        if self.is_log() { group(&self.reading) } else { ReaderOptions::default() }
+        if self.is_log() && !self.by_cursor {
+            return group(&self.reading);
+        }
+        let checkpoint = self.last.lock().as_ref().and_then(Reader::checkpoint);
+        ReaderOptions {
+            start: checkpoint.map_or(Start::Beginning, Start::After),
+            ..Default::default()
+        }
+    }
+
+    /// Opens a reader with such settings.
+    async fn reader(&self, options: ReaderOptions) -> Reader {
+        let reader = self.reading.reader(options).await.unwrap();
+        *self.last.lock() = self.by_cursor.then(|| reader.clone());
+        reader
     }
 
     /// Such a reader, which waits for `count` messages and then ends.
     async fn reader_of(&self, count: u64) -> Reader {
         let options = ReaderOptions { limit: Some(count), follow: true, ..self.acking() };
-        self.reading.reader(options).await.unwrap()
+        self.reader(options).await
     }
 
     /// The numbers that such a reader still gets.
     async fn rest(&self) -> Vec<u64> {
         let idle = (!self.is_log()).then_some(Duration::from_secs(1));
-        let reader = self.reading.reader(ReaderOptions { idle, ..self.acking() }).await;
-        crate::numbered::drain(reader.unwrap()).await
+        crate::numbered::drain(self.reader(ReaderOptions { idle, ..self.acking() }).await).await
     }
 }
 

@@ -7,12 +7,12 @@ use ackline::{
     Cursor, ErrorKind, Filter, ReaderOptions, Rewind, Start, Stream, Time, WriterOptions,
 };
 
-use super::{Ends, Subject, group, group_name};
+use super::{Subject, Trial, group, group_name};
 use crate::numbered::{NOTHING, drain, number, record, sorted, take, write, write_all};
 
 /// A new log, or `None` once a queue has refused these settings.
 async fn log(subject: &impl Subject, needing: impl Fn(&Stream) -> ReaderOptions) -> Option<Stream> {
-    let ends: Ends = subject.create().await;
+    let ends = Trial::new(subject).await;
     if ends.is_log() {
         return Some(ends.reading);
     }
@@ -22,6 +22,21 @@ async fn log(subject: &impl Subject, needing: impl Fn(&Stream) -> ReaderOptions)
     );
     assert_eq!(ends.reading.latest().await.unwrap_err().kind(), ErrorKind::Unsupported);
     None
+}
+
+/// The same for a trial of groups, which a log that has none must refuse too.
+async fn log_with_groups(
+    subject: &impl Subject,
+    needing: impl Fn(&Stream) -> ReaderOptions,
+) -> Option<Stream> {
+    let stream = log(subject, &needing).await?;
+    if !subject.has_groups() {
+        assert_eq!(
+            stream.reader(needing(&stream)).await.unwrap_err().kind(),
+            ErrorKind::Unsupported
+        );
+    }
+    subject.has_groups().then_some(stream)
 }
 
 fn from(start: Start) -> ReaderOptions {
@@ -45,13 +60,17 @@ pub async fn reading_ends_at_the_head_as_it_stood(subject: &impl Subject) {
     let Some(stream) = log(subject, group).await else { return };
     assert_eq!(read(&stream, ReaderOptions::default()).await, NOTHING);
     write(&stream, 0..50).await;
-    let readers = [ReaderOptions::default(), group(&stream)].map(|how| stream.reader(how));
+    let grouped = subject.has_groups().then(|| group(&stream));
+    let readers =
+        grouped.iter().cloned().chain([ReaderOptions::default()]).map(|how| stream.reader(how));
     let readers = futures_util::future::join_all(readers).await;
     spread(&stream, 50..100).await;
     for reader in readers {
         assert_eq!(drain(reader.unwrap()).await, Vec::from_iter(0..50));
     }
-    assert_eq!(read(&stream, group(&stream)).await, Vec::from_iter(50..100));
+    if let Some(grouped) = grouped {
+        assert_eq!(read(&stream, grouped).await, Vec::from_iter(50..100));
+    }
 }
 
 pub async fn cursors_resume_after_their_message(subject: &impl Subject) {
@@ -118,7 +137,7 @@ pub async fn start_points_choose_the_first_message(subject: &impl Subject) {
 }
 
 pub async fn a_start_point_applies_only_to_a_new_group(subject: &impl Subject) {
-    let Some(stream) = log(subject, group).await else { return };
+    let Some(stream) = log_with_groups(subject, group).await else { return };
     let latest = ReaderOptions { start: Start::Latest, ..group(&stream) };
     spread(&stream, 0..10).await;
     assert_eq!(read(&stream, latest.clone()).await, NOTHING);
@@ -131,7 +150,7 @@ pub async fn a_start_point_applies_only_to_a_new_group(subject: &impl Subject) {
 }
 
 pub async fn a_peek_changes_nothing(subject: &impl Subject) {
-    let Some(stream) = log(subject, peek).await else { return };
+    let Some(stream) = log_with_groups(subject, peek).await else { return };
     write(&stream, 0..10).await;
     assert_eq!(read(&stream, peek(&stream)).await, Vec::from_iter(0..10));
     assert!(stream.info().await.unwrap().groups.is_empty());
@@ -148,7 +167,8 @@ pub async fn a_rewind_replays_and_keeps_the_commit(subject: &impl Subject) {
         filter: filter.clone(),
         ..group(stream)
     };
-    let Some(stream) = log(subject, |stream| rewind(stream, Rewind::FilterAll)).await else {
+    let Some(stream) = log_with_groups(subject, |stream| rewind(stream, Rewind::FilterAll)).await
+    else {
         return;
     };
     write(&stream, 0..6).await;
@@ -165,7 +185,7 @@ pub async fn a_rewind_replays_and_keeps_the_commit(subject: &impl Subject) {
 }
 
 pub async fn info_shows_lag_and_seek_moves_it(subject: &impl Subject) {
-    let Some(stream) = log(subject, group).await else { return };
+    let Some(stream) = log_with_groups(subject, group).await else { return };
     let lag = async || {
         let groups = stream.info().await.unwrap().groups;
         groups.into_iter().find(|group| group.name == group_name(&stream)).unwrap().lag
@@ -192,7 +212,7 @@ pub async fn info_shows_lag_and_seek_moves_it(subject: &impl Subject) {
 
 pub async fn a_shared_group_works_or_is_refused(subject: &impl Subject) {
     let shared = |stream: &Stream| ReaderOptions { shared: true, ..group(stream) };
-    let Some(stream) = log(subject, shared).await else { return };
+    let Some(stream) = log_with_groups(subject, shared).await else { return };
     let shared = shared(&stream);
     if !stream.capabilities().shared_groups {
         return assert_eq!(stream.reader(shared).await.unwrap_err().kind(), ErrorKind::Unsupported);
