@@ -12,6 +12,16 @@ const FORBIDDEN: &str = "permission is missing";
 const SET_CREDENTIALS: &str = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or choose a \
                                profile with AWS_PROFILE and log in to it";
 
+/// The codes with which an entry of a batch is refused for what it holds.
+const BAD_CONTENT: &[&str] = &[
+    "InvalidMessageContents",
+    "InvalidAttributeName",
+    "InvalidAttributeValue",
+    "InvalidParameter",
+    "InvalidParameterValue",
+    "ParameterValueInvalid",
+];
+
 /// One request, as errors describe it.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
@@ -81,7 +91,12 @@ impl Call<'_> {
 
     /// Classifies a failed entry of a reply that was otherwise a success.
     pub fn entry_failed(self, code: &str, text: Option<&str>, sender_fault: bool) -> Error {
-        let kind = if sender_fault { ErrorKind::Rejected } else { ErrorKind::Transient };
+        // The sender's fault need not be the message's, and only that makes a dead letter.
+        let kind = match sender_fault {
+            false => ErrorKind::Transient,
+            true if BAD_CONTENT.contains(&short(code)) => ErrorKind::Rejected,
+            true => ErrorKind::Other,
+        };
         self.refused(code, text.unwrap_or_default(), kind)
     }
 
@@ -94,32 +109,45 @@ impl Call<'_> {
     /// `otherwise` is the kind of a code that has no rule here.
     fn refused(self, code: &str, text: &str, otherwise: ErrorKind) -> Error {
         let Self { action, place, .. } = self;
-        let short =
-            code.trim_start_matches("AWS.SimpleQueueService.").trim_end_matches("Exception");
+        let short = short(code);
         // Only the first line: after it, the complaint about a signature repeats the session token.
         let line: String = text.lines().next().unwrap_or_default().chars().take(700).collect();
         let said = format!("{code}: {line}");
         let said = said.trim_end_matches(['.', ':', ' ']);
         let plain = |kind| Error::new(kind, format!("{action} failed: {said}"));
         let clock = || plain(ErrorKind::Transient).remedy("Check this machine's clock");
+        let forbidden = || {
+            Error::new(ErrorKind::Denied, format!("{FORBIDDEN} for {action}: {said}"))
+                .remedy(format!("Allow {action} for these credentials, or use others"))
+        };
         match short {
             "RequestThrottled"
             | "Throttling"
             | "Throttled"
             | "TooManyRequests"
             | "RequestLimitExceeded"
+            | "BandwidthLimitExceeded"
+            | "PriorRequestNotComplete"
             | "SlowDown"
             | "KmsThrottled"
             | "KMS.Throttling"
             | "KMSThrottling"
             | "OverLimit"
             | "ConcurrentAccess" => plain(ErrorKind::Transient),
+            // KMS failed, and the key is not at fault.
+            "KMS.KMSInternal" | "KMS.DependencyTimeout" | "KMS.KeyUnavailable" => {
+                plain(ErrorKind::Transient)
+            }
             "InternalError" | "InternalFailure" | "ServiceUnavailable" | "RequestTimeout" => {
                 plain(ErrorKind::Transient).in_doubt()
             }
             "RequestExpired" | "RequestTimeTooSkewed" => clock(),
             _ if line.starts_with("Signature expired") || line.starts_with("Signature not yet") => {
                 clock()
+            }
+            // To credentials that may not look a queue up, SQS does not say whether it exists.
+            "NonExistentQueue" | "QueueDoesNotExist" if text.contains("not have access") => {
+                forbidden()
             }
             "NonExistentQueue" | "QueueDoesNotExist" => not_found("queue", place),
             "NotFound" if action.starts_with("sns:") => not_found("topic", place),
@@ -135,10 +163,7 @@ impl Call<'_> {
             {
                 lease_lost()
             }
-            "AccessDenied" | "AuthorizationError" => {
-                Error::new(ErrorKind::Denied, format!("{FORBIDDEN} for {action}: {said}"))
-                    .remedy(format!("Allow {action} for these credentials, or use others"))
-            }
+            "AccessDenied" | "AuthorizationError" => forbidden(),
             // The service's words are left out, since they can quote the request's credentials.
             "InvalidClientTokenId"
             | "UnrecognizedClient"
@@ -153,7 +178,9 @@ impl Call<'_> {
                     .remedy(SET_CREDENTIALS)
             }
             "BatchRequestTooLong" => plain(ErrorKind::TooLarge),
-            _ if text.contains("must be shorter than") || text.contains("too long") => {
+            _ if BAD_CONTENT.contains(&short)
+                && (text.contains("must be shorter than") || text.contains("too long")) =>
+            {
                 plain(ErrorKind::TooLarge)
             }
             _ if otherwise == ErrorKind::Transient => plain(otherwise).in_doubt(),
@@ -162,6 +189,11 @@ impl Call<'_> {
             _ => plain(otherwise),
         }
     }
+}
+
+/// A code without what differs between the services and their protocols.
+fn short(code: &str) -> &str {
+    code.trim_start_matches("AWS.SimpleQueueService.").trim_end_matches("Exception")
 }
 
 pub fn not_found(noun: &str, place: &str) -> Error {

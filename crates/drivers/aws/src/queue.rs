@@ -15,7 +15,7 @@ use crate::{
     session::Session,
     sink::{BatchSink, SQS_MAX_BYTES},
     source::PollSource,
-    target::{Service, Target, is_fifo},
+    target::{Service, Target, is_amazons, is_fifo},
 };
 
 /// The lease when the queue's own cannot be read, or is zero, which would hold nothing.
@@ -158,7 +158,7 @@ pub async fn source(session: Session, target: &Target) -> Result<Source> {
     let queue = Queue::open(&session, target).await?;
     let own = queue.number(Name::VisibilityTimeout).filter(|seconds| *seconds > 0);
     let lease = session.config.lease.or(own.map(Duration::from_secs)).unwrap_or(DEFAULT_LEASE);
-    Ok(Source::Queue(Box::new(PollSource { session, url: queue.url, lease: lease.min(MAX_HOLD) })))
+    Ok(Source::Queue(Box::new(PollSource::new(session, queue.url, lease.min(MAX_HOLD)))))
 }
 
 /// Refuses to make something for an address in another account, since it would land in our own.
@@ -197,6 +197,14 @@ impl Driver for QueueDriver {
 
     async fn source(&self, _spec: &SourceSpec) -> Result<Source> {
         source(Session::open(&self.config).await?, &self.target).await
+    }
+
+    /// Amazon gives one queue several hosts, so there it is known by its region, account and name.
+    async fn identity(&self) -> Result<String> {
+        let session = Session::open(&self.config).await?;
+        let url = find_url(&session, &self.target).await?;
+        let path = url.splitn(4, '/').nth(3).filter(|_| is_amazons(&url));
+        Ok(path.map_or_else(|| url.clone(), |path| format!("sqs:{}/{path}", session.region())))
     }
 
     async fn list(&self) -> Result<Vec<Listing>> {

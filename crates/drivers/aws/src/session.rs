@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::{
     config::Config,
     error::{Call, malformed},
-    target::Arn,
+    target::{Arn, is_amazons},
 };
 
 pub struct Session {
@@ -37,6 +37,12 @@ impl Session {
 
     pub fn region(&self) -> &str {
         self.settings.region().map_or("", |region| region.as_ref())
+    }
+
+    /// The endpoint, if one is set that is not AWS's own.
+    pub fn foreign_endpoint(&self) -> Option<&str> {
+        let endpoint = self.settings.endpoint_url().filter(|url| !is_amazons(url));
+        endpoint.map(|url| url.trim_end_matches('/'))
     }
 
     pub fn place(&self) -> &str {

@@ -1,11 +1,14 @@
 //! Receives from a queue, and deletes or changes the visibility of what it received.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use ackline_attributes::{Received, decode};
 use ackline_core::{
-    BatchBuilder, Budget, Bytes, Delivery, Error, KeyOrder, Lease, Leased, Link, QueueEvent,
-    QueueSource, Result, Settle, Time, async_trait,
+    BatchBuilder, Budget, Bytes, Delivery, Error, ErrorKind, KeyOrder, Lease, Leased, Link,
+    QueueEvent, QueueSource, Result, Settle, Time, async_trait,
 };
 use aws_sdk_sqs::types::{
     ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry, Message,
@@ -24,11 +27,18 @@ use crate::{
     target::is_fifo,
 };
 
+/// SQS cannot cancel a poll, and hands a message even to one whose reader has gone. So a poll that
+/// may outlast a close takes messages only for this long, and their full lease is set once they are
+/// here.
+const BRIEF_LEASE: Duration = Duration::from_secs(3);
+
 pub struct PollSource {
-    pub session: Session,
-    pub url: String,
+    session: Session,
+    url: String,
     /// Whole seconds. Every receive states it, so a change to the queue cannot shorten it unseen.
-    pub lease: Duration,
+    lease: Duration,
+    /// A brief lease could not be extended, as on a slow line, so the next messages get a full one.
+    outrun: AtomicBool,
 }
 
 /// SQS counts in whole seconds. Rounding up keeps a lease or a delay from ending early.
@@ -44,6 +54,24 @@ fn attribute_bytes(value: &MessageAttributeValue) -> &[u8] {
 }
 
 impl PollSource {
+    pub fn new(session: Session, url: String, lease: Duration) -> Self {
+        Self { session, url, lease, outrun: AtomicBool::new(false) }
+    }
+
+    /// Gives messages their full lease, and tells whether all have it. If not, none may be handed
+    /// out, since one could pass an earlier one of its key, and all are left to come again.
+    async fn secure(&self, deliveries: &[Delivery]) -> bool {
+        let receipts: Vec<_> = deliveries.iter().map(|taken| taken.receipt.clone()).collect();
+        let error = match self.hide(&receipts, self.lease).await {
+            Ok(failed) if failed.is_empty() => return true,
+            Ok(mut failed) => failed.swap_remove(0).1,
+            Err(error) => error,
+        };
+        tracing::debug!("the lease of new messages was not set: {error}");
+        _ = self.hide(&receipts, Duration::ZERO).await;
+        false
+    }
+
     fn take(&self, message: Message, batch: &mut BatchBuilder) -> Result<Delivery> {
         let system = |name| Some(message.attributes()?.get(&name)?.as_str());
         let body = message.body().ok_or_else(|| malformed("body for a message"))?;
@@ -138,11 +166,12 @@ impl QueueSource for PollSource {
         }
         // With no wait, SQS asks only some of its servers and can miss messages that are there.
         let wait = seconds(budget.wait).clamp(1, 20);
+        let brief = wait > 1 && self.lease > BRIEF_LEASE && !self.outrun.load(Relaxed);
         let request = (self.session.sqs().receive_message())
             .queue_url(&self.url)
             .max_number_of_messages(budget.messages.min(MAX_ENTRIES) as i32)
             .wait_time_seconds(wait)
-            .visibility_timeout(seconds(self.lease))
+            .visibility_timeout(seconds(if brief { BRIEF_LEASE } else { self.lease }))
             .message_attribute_names("All")
             .set_message_system_attribute_names(Some(vec![
                 ApproximateReceiveCount,
@@ -159,7 +188,13 @@ impl QueueSource for PollSource {
         let bytes = messages.iter().filter_map(Message::body).map(str::len).sum();
         let mut batch = BatchBuilder::with_capacity(messages.len(), bytes);
         let deliveries = messages.into_iter().map(|message| self.take(message, &mut batch));
-        let deliveries = deliveries.collect::<Result<_>>()?;
+        let deliveries: Vec<_> = deliveries.collect::<Result<_>>()?;
+        let outrun = brief && !self.secure(&deliveries).await;
+        self.outrun.store(outrun, Relaxed);
+        if outrun {
+            // Not `Idle`, which would be the queue's word that it has nothing.
+            return Err(Error::new(ErrorKind::Transient, "new messages could not be kept"));
+        }
         Ok(QueueEvent::Messages(Leased { batch: batch.finish(), deliveries, positions: None }))
     }
 

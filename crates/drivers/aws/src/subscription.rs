@@ -135,6 +135,11 @@ impl Driver for SubscriptionDriver {
         queue::source(self.checked_session().await?, &self.queue).await
     }
 
+    /// The topic's, so that the engine sees a pipe from a subscription into its own topic.
+    async fn identity(&self) -> Result<String> {
+        self.topic.identity().await
+    }
+
     async fn list(&self) -> Result<Vec<Listing>> {
         self.topic.list().await
     }

@@ -43,6 +43,13 @@ pub fn is_fifo(name: &str) -> bool {
     name.ends_with(".fifo")
 }
 
+/// Whether a URL leads to AWS itself, and not to an emulator or another provider.
+pub fn is_amazons(url: &str) -> bool {
+    let host = url.split('/').nth(2).and_then(|host| host.split(':').next()).unwrap_or_default();
+    let host = host.to_ascii_lowercase();
+    [".amazonaws.com", ".amazonaws.com.cn", ".api.aws"].iter().any(|end| host.ends_with(end))
+}
+
 /// An Amazon Resource Name whose resource holds no colon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Arn<'a> {

@@ -169,6 +169,13 @@ impl Driver for TopicDriver {
         )))
     }
 
+    /// Every emulator uses the same ARNs, so there the endpoint counts too.
+    async fn identity(&self) -> Result<String> {
+        let session = Session::open(&self.config).await?;
+        let arn = find_arn(&session, &self.target).await?;
+        Ok(format!("{}{arn}", session.foreign_endpoint().unwrap_or_default()))
+    }
+
     async fn list(&self) -> Result<Vec<Listing>> {
         let session = Session::open(&self.config).await?;
         let listing = |address, kind| Listing {

@@ -19,7 +19,7 @@ use ackline_core::{
     SinkSpec, Source, SourceSpec, StreamInfo, async_trait,
 };
 
-use crate::{admin::Admin, config::Config, sink::Publisher, source::Subscriber};
+use crate::{admin::Admin, config::Config, name::Name, sink::Publisher, source::Subscriber};
 
 /// Checks an address and its options, and gives the driver for it. It does no I/O.
 pub fn open(address: Address) -> Result<Arc<dyn Driver>> {
@@ -50,10 +50,22 @@ impl Driver for PubSub {
         Ok(Source::Queue(Box::new(Subscriber::open(&self.config).await?)))
     }
 
-    /// The topic's, so that the engine sees a pipe from a subscription into its own topic.
+    /// The topic's, so that the engine sees a pipe from a subscription into its own topic. All of the
+    /// service's endpoints reach the same topics, and each emulator has its own.
     async fn identity(&self) -> Result<String> {
-        let place = self.config.topic.as_ref().or(self.config.subscription.as_ref());
-        Ok(format!("{}{}", self.config.endpoint, place.unwrap_or(&self.config.project).path()))
+        let config = &self.config;
+        let place = match (&config.topic, &config.subscription) {
+            (None, Some(name)) => {
+                let found = Admin::new(config)?.subscription_if_allowed(name).await?;
+                found
+                    .and_then(|found| Name::from_path(&found.topic))
+                    .as_ref()
+                    .unwrap_or(name)
+                    .path()
+            }
+            (topic, _) => topic.as_ref().unwrap_or(&config.project).path(),
+        };
+        Ok(if config.is_emulator() { format!("{}{place}", config.endpoint) } else { place })
     }
 
     async fn list(&self) -> Result<Vec<Listing>> {

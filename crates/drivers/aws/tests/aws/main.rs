@@ -4,6 +4,7 @@ mod account;
 mod admin;
 mod boto3;
 mod conformance;
+mod identity;
 mod interop;
 mod leases;
 mod outages;

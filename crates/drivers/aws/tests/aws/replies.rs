@@ -1,8 +1,11 @@
 //! Failures inside and around a reply, from the canned responder.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
-use ackline::{ErrorKind, ReaderOptions, Record, Status, WriterOptions};
+use ackline::{
+    ErrorKind, ReaderOptions, Record, Status, WriterOptions,
+    driver::{Budget, QueueEvent, Source, SourceSpec},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -291,4 +294,74 @@ async fn a_listing_follows_every_page() {
     let listings = server.stream("sqs://").list().await.unwrap();
     let addresses: Vec<_> = listings.iter().map(|listing| &listing.address).collect();
     assert_eq!(addresses, ["sqs://a?region=us-east-1", "sqs://b?region=us-east-1"]);
+}
+
+#[tokio::test]
+async fn only_a_fault_of_the_message_itself_is_blamed_on_it() {
+    for (code, kind) in [
+        ("InvalidParameterValue", ErrorKind::Rejected),
+        ("AWS.SimpleQueueService.UnsupportedOperation", ErrorKind::Other),
+        ("KMS.DisabledException", ErrorKind::Denied),
+    ] {
+        let refuse = move |request: &Request| Some(request.settle(|_| Some((code, true))));
+        let server = Responder::start(on(SEND, refuse)).await;
+        let writer = server.stream("sqs://q").writer(WriterOptions::default()).await.unwrap();
+        assert_eq!(soon(writer.send("a")).await.unwrap_err().kind(), kind, "{code}");
+    }
+}
+
+#[tokio::test]
+async fn an_outage_is_retried_whatever_its_words_and_even_if_it_is_kmss() {
+    let mut replies = vec![
+        Reply::sqs_error(504, "GatewayTimeout", "the request took too long"),
+        Reply::sqs_error(400, "KMS.KMSInternalException", ""),
+        Reply::sqs_error(400, "PriorRequestNotComplete", ""),
+    ];
+    let server = Responder::start(on(SEND, move |_| replies.pop())).await;
+    write(&server.stream("sqs://q"), &["a".into()]).await;
+    assert_eq!(server.sent(SEND, "MessageBody"), ["a"; 4]);
+}
+
+#[tokio::test]
+async fn a_queue_that_may_not_be_looked_up_is_not_taken_for_gone() {
+    let subscribed = format!(
+        "<Subscriptions><member><TopicArn>{TOPIC}</TopicArn><SubscriptionArn>{TOPIC}:1\
+         </SubscriptionArn><Endpoint>arn:aws:sqs:us-east-1:123456789012:q</Endpoint></member>\
+         </Subscriptions>"
+    );
+    for (words, opens) in [(" or you do not have access to it", true), ("", false)] {
+        let (subscribed, text) =
+            (subscribed.clone(), format!("The specified queue does not exist{words}."));
+        let server = Responder::start(move |request| match request.action.as_str() {
+            "ListSubscriptionsByTopic" => Some(Reply::xml(&request.action, &subscribed)),
+            "GetQueueUrl" => Some(Reply::sqs_error(400, "QueueDoesNotExist", &text)),
+            _ => None,
+        })
+        .await;
+        assert_eq!(server.stream(TOPIC).writer(WriterOptions::default()).await.is_ok(), opens);
+        let error = server.stream("sqs://q").writer(WriterOptions::default()).await.err().unwrap();
+        assert_eq!(error.to_string().contains("Allow sqs:GetQueueUrl"), opens, "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_long_poll_leases_briefly_and_hands_out_only_what_got_its_full_lease() {
+    const CHANGE: &str = "ChangeMessageVisibilityBatch";
+    let (mut messages, mut flaky) = (holding(4), once("ReceiptHandle", "0"));
+    let mut changes = on(CHANGE, move |request| Some(request.settle(&mut flaky)));
+    let server =
+        Responder::start(move |request| messages(request).or_else(|| changes(request))).await;
+    let driver = ackline_aws::open(server.address("sqs://q").parse().unwrap()).unwrap();
+    let Ok(Source::Queue(source)) = driver.source(&SourceSpec::default()).await else { panic!() };
+    let poll = |seconds| {
+        source.receive(Budget { messages: 1, bytes: 1 << 20, wait: Duration::from_secs(seconds) })
+    };
+    assert_eq!(poll(20).await.unwrap_err().kind(), ErrorKind::Transient);
+    for seconds in [20, 20, 1] {
+        assert!(matches!(poll(seconds).await, Ok(QueueEvent::Messages(_))));
+    }
+    let lease = |part: &Value| part["VisibilityTimeout"].as_u64().unwrap();
+    let asked: Vec<_> = server.requests("ReceiveMessage").iter().map(|x| lease(&x.body)).collect();
+    let set: Vec<_> = server.requests(CHANGE).iter().map(|x| lease(&x.entries()[0])).collect();
+    assert_eq!((asked, set), (vec![3, 30, 3, 30], vec![30, 0, 30]));
 }

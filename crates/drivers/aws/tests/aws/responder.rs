@@ -94,15 +94,18 @@ impl Responder {
         Self { endpoint, state }
     }
 
-    /// Every setting is given, so the SDK consults neither the environment nor a metadata service.
     pub fn stream(&self, address: &str) -> Stream {
+        Stream::new(&self.address(address)).unwrap()
+    }
+
+    /// Every setting is given, so the SDK consults neither the environment nor a metadata service.
+    pub fn address(&self, address: &str) -> String {
         let joint = if address.contains('?') { '&' } else { '?' };
-        Stream::new(&format!(
+        format!(
             "{address}{joint}region=us-east-1&endpoint={}&access_key_id=test\
              &secret_access_key={SECRET}&session_token={SECRET}",
             self.endpoint
-        ))
-        .unwrap()
+        )
     }
 
     pub fn requests(&self, action: &str) -> Vec<Request> {

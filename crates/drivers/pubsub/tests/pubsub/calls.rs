@@ -192,3 +192,20 @@ async fn reconnects_leave_no_task_behind_even_on_a_frozen_connection() {
     source.close().await.unwrap();
     settles_at(0).await;
 }
+
+#[tokio::test]
+async fn a_topic_has_one_identity_through_every_endpoint_and_subscription() {
+    let identity = async |address: &str| crate::driver(address).identity().await.unwrap();
+    // An address that names its topic is not looked up, so nothing connects to these.
+    let own = identity("pubsub://p/orders?endpoint=127.0.0.1:1").await;
+    assert_eq!(identity("pubsub://p/orders?endpoint=127.0.0.1:2&subscription=mail").await, own);
+    assert_ne!(identity("pubsub://q/orders?endpoint=127.0.0.1:1").await, own);
+    let emulated = identity("pubsub://p/orders?endpoint=http://127.0.0.1:1").await;
+    assert_ne!(emulated, own);
+    assert_ne!(identity("pubsub://p/orders?endpoint=http://127.0.0.1:2").await, emulated);
+
+    let place = Place::new();
+    create(&place.subscription("")).await;
+    let alone = place.subscription("").replace(&format!("/{}?", place.name), "?");
+    assert_eq!(identity(&alone).await, identity(&place.topic("")).await);
+}
