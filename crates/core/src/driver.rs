@@ -150,13 +150,17 @@ pub struct Capabilities {
     pub dedupe: Result<(), &'static str>,
     /// The stream is on this machine's disk, and opening a sink creates it.
     pub embedded: bool,
+    /// What deleting it does to messages. It completes "delete STREAM", in the question that is
+    /// asked first.
+    pub deletion: &'static str,
 }
 
 impl Capabilities {
     /// A back end of this model with no further ability.
     pub const fn new(model: Model) -> Self {
         let dedupe = Err("this back end cannot recognise a message that it has stored before");
-        Self { model, shared_groups: false, dedupe, embedded: false }
+        let deletion = " and all its messages";
+        Self { model, shared_groups: false, dedupe, embedded: false, deletion }
     }
 }
 
