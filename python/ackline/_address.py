@@ -6,12 +6,13 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from urllib.parse import quote
 
 from . import _native, _process
 from ._errors import UsageError, wrong_type
 from ._extending import Backend
+from ._native.crypto import has_sections
 from ._types import Duration
 
 if TYPE_CHECKING:
@@ -73,6 +74,15 @@ class Place:
         config: str | os.PathLike[str] | None = None,
         retry: RetryPolicy | None = None,
         connect_timeout: Duration | None = None,
+        config_section: Literal["producer", "consumer"] | None = None,
+        key_file: str | os.PathLike[str] | None = None,
+        node: str | os.PathLike[str] | None = None,
+        allow_plaintext: bool | None = None,
+        treat_undecryptable_as_plaintext: bool | None = None,
+        key_wait: Duration | None = None,
+        later_key_wait: Duration | None = None,
+        serve_for: Duration | None = None,
+        key_topic: str | None = None,
         **keywords: Any,
     ) -> None:
         """Checks the address and its options, and connects to nothing.
@@ -81,17 +91,32 @@ class Place:
             address: Such as `orders`, `kafka://host:9092/orders` or `sqs://orders`. A `Path` is the
                 folder of an embedded stream.
             options: Back-end options, which win over those in the address and in `config`.
-            config: A file of `name=value` lines with back-end options.
+            config: A file of `name=value` lines with back-end options, or an OpenMSIStream config,
+                beside which a bare name is a Kafka topic and `[kafkacrypto]` names the node.
             retry: How failed calls are tried again.
             connect_timeout: How long to try an unreachable back end at the start: 15 s by default.
+            config_section: Which section of an OpenMSIStream config lies over `[broker]`. A reader
+                and a writer choose by themselves, and otherwise both apply.
+            key_file: Encrypt and decrypt with this file, which `ackline.crypto.new_key_file` makes.
+            node: Encrypt and decrypt as this KafkaCrypto node: its folder or its config.
+            allow_plaintext: Hand over messages that are not encrypted too, though anybody may have
+                written them. It is off by default.
+            treat_undecryptable_as_plaintext: OpenMSIStream's name for the same.
+            key_wait: How long a node waits for a key: 30 s by default.
+            later_key_wait: The same after a wait that was in vain: 5 s by default.
+            serve_for: How long a node's writer waits at its close for a first reader to fetch its
+                key: 5 s by default.
+            key_topic: The topic whose KafkaCrypto keys apply, for a copy under another name.
             **keywords: More back-end options. For Kafka their underscores become dots.
         """
         base = address._settings if isinstance(address, Place) else _parse(address)
         if not isinstance(options, Mapping | None):
             raise wrong_type("options", "a dict", options)
-        if not isinstance(config, str | os.PathLike | None):
-            raise wrong_type("config", "a path", config)
-        if base.get("address", "").lower().startswith("kafka://"):
+        for name, path in {"config": config, "key_file": key_file, "node": node}.items():
+            if not isinstance(path, str | os.PathLike | None):
+                raise wrong_type(name, "a path", path)
+        in_force = config or base.get("config")
+        if _is_kafka(base.get("address", ""), in_force):
             keywords = {name.replace("_", "."): value for name, value in keywords.items()}
         named = {**(options or {}), **keywords}
         pairs = [_option(name, value) for name, value in named.items() if value is not None]
@@ -103,6 +128,17 @@ class Place:
             "config": config,
             "retry": policy_settings("retry", retry),
             "connect_timeout": connect_timeout,
+            "config_section": config_section if _is_openmsi(in_force) else None,
+            # A child or a copy opens these again, maybe from another working folder.
+            "key_file": None if key_file is None else os.path.abspath(key_file),
+            "node": None if node is None else os.path.abspath(node),
+            "allow_plaintext": (
+                treat_undecryptable_as_plaintext if allow_plaintext is None else allow_plaintext
+            ),
+            "key_wait": key_wait,
+            "later_key_wait": later_key_wait,
+            "serve_for": serve_for,
+            "key_topic": key_topic,
         }
         changed = {name: value for name, value in given.items() if value is not None}
         self._settings: dict[str, Any] = base | changed
@@ -139,6 +175,15 @@ class Place:
         if self._kept is None or self._kept.inherited:
             self._kept = _native.Stream(self._settings)
         return self._kept
+
+
+def _is_openmsi(config: str | os.PathLike[str] | None) -> bool:
+    return config is not None and has_sections(config)
+
+
+def _is_kafka(address: str, config: str | os.PathLike[str] | None) -> bool:
+    is_bare = ":" not in address.partition("?")[0]
+    return address.lower().startswith("kafka://") or (is_bare and _is_openmsi(config))
 
 
 def _parse(address: object) -> dict[str, Any]:

@@ -106,7 +106,7 @@ class WriterSettings:
             config=config,
             retry=retry,
             connect_timeout=connect_timeout,
-            **keywords,
+            **{"config_section": "producer", **keywords},
         )
         self._settings = {
             "batch": batch,

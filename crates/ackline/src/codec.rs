@@ -6,7 +6,7 @@ use ackline_core::{Batch, Error, ErrorKind, Record, Result, async_trait};
 use futures_util::{FutureExt, StreamExt, future::FusedFuture, stream, stream::BoxStream};
 use parking_lot::Mutex;
 
-use crate::{Message, MessageBatch, Reader, Stream};
+use crate::{Message, MessageBatch, Reader, Stream, WriterOptions};
 
 /// Converts keys and values on their way into and out of a stream, as encryption does.
 ///
@@ -50,8 +50,12 @@ pub trait Codec: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// The same for a writer.
-    async fn for_writer(&self, _stream: &Stream) -> Result<Option<Arc<dyn Codec>>> {
+    /// The same for a writer. One with a producer id must store the same bytes on each run.
+    async fn for_writer(
+        &self,
+        _stream: &Stream,
+        _options: &WriterOptions,
+    ) -> Result<Option<Arc<dyn Codec>>> {
         Ok(None)
     }
 
@@ -63,11 +67,14 @@ pub trait Codec: Send + Sync + 'static {
 pub(crate) async fn compose(
     stream: &Stream,
     own: Option<Arc<dyn Codec>>,
-    writes: bool,
+    writer: Option<&WriterOptions>,
 ) -> Result<Option<Arc<dyn Codec>>> {
     let mut opened = [own, stream.codec().cloned()];
     for codec in opened.iter_mut().flatten() {
-        let call = if writes { codec.for_writer(stream) } else { codec.for_reader(stream) };
+        let call = match writer {
+            Some(options) => codec.for_writer(stream, options),
+            None => codec.for_reader(stream),
+        };
         if let Some(special) = call.await? {
             *codec = special;
         }

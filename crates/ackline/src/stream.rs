@@ -123,7 +123,7 @@ impl Stream {
     /// Opens a reader. Its start and its end are fixed before this returns.
     pub async fn reader(&self, mut options: ReaderOptions) -> Result<Reader> {
         let on = |error: Error| error.on(self.name());
-        options.codec = codec::compose(self, options.codec, false).await.map_err(on)?;
+        options.codec = codec::compose(self, options.codec, None).await.map_err(on)?;
         Reader::open(self, options).await.map_err(on)
     }
 
@@ -238,16 +238,24 @@ impl Stream {
         self.call(|| self.driver.last_before(time)).await
     }
 
+    /// Tells this stream from any other, and from an earlier one of its name.
+    pub async fn identity(&self) -> Result<String> {
+        self.call(|| self.driver.identity()).await
+    }
+
     pub(crate) async fn origin(&self) -> Result<Origin> {
-        Ok(Origin::identity(&self.call(|| self.driver.identity()).await?))
+        Ok(Origin::identity(&self.identity().await?))
     }
 
     /// Whether `other` reaches the same messages.
     pub(crate) async fn is_same_as(&self, other: &Self) -> Result<bool> {
+        let named_alike = self.name() == other.name();
         match self.origin().await {
-            _ if self.name() == other.name() => Ok(true),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            own => Ok(other.origin().await.ok() == Some(own?)),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Ok(named_alike && self.capabilities().embedded)
+            }
+            Err(error) => Err(error),
+            Ok(own) => Ok(other.origin().await.map_or(named_alike, |theirs| theirs == own)),
         }
     }
 

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use ackline::{Codec, Error, PipeOptions, Record, Result, async_trait};
+use ackline::{Codec, Error, PipeOptions, Record, Result, Stream, async_trait};
 use ackline_formats::DecodeOptions;
+use ackline_openmsi::Role;
 
 use crate::{
     Outcome, Session,
     args::Pipe,
-    connect::same_broker,
+    connect::Side,
     console::counted,
     reading::{Reading, set_aside, stopped_at_message},
 };
@@ -29,7 +30,8 @@ impl Codec for Labels {
 
 pub async fn run(args: Pipe, session: &Session) -> Outcome {
     let Pipe { backend, sides, .. } = &args;
-    if backend.has_options() && !same_broker(&args.source, &args.dest)? {
+    let both = Side::of(Role::Either);
+    if backend.has_options() && !backend.same_broker(&args.source, &args.dest, &both)? {
         return Err(Error::usage(
             "-X and --config do not say which of the two back ends they are for",
         )
@@ -42,21 +44,25 @@ pub async fn run(args: Pipe, session: &Session) -> Outcome {
     if args.max_attempts.is_some() {
         session.console.note("--max-attempts changes nothing here: a refusal is final, and an outage is waited out until --timeout");
     }
-    let (source_config, dest_config) =
-        (sides.source_config.as_deref(), sides.dest_config.as_deref());
-    let source = backend
-        .side(&args.source, source_config, &sides.source_option)
-        .map_err(|error| error.context("FROM"))?;
-    let dest = backend
-        .side(&args.dest, dest_config, &sides.dest_option)
-        .map_err(|error| error.context("TO"))?;
-    let dead_letter = match &args.dead_letter {
-        Some(address) if !same_broker(&args.source, address)? => {
-            Some(backend.beside(&args.dest, address, dest_config, &sides.dest_option)?)
+    let (from, to) = (sides.source(), sides.dest());
+    let mut source = backend.side(&args.source, &from).map_err(|error| error.context("FROM"))?;
+    let mut dest = backend.side(&args.dest, &to).map_err(|error| error.context("TO"))?;
+    let mut dead_letter = match &args.dead_letter {
+        Some(address) => {
+            let dead = Side { role: Role::Producer, ..from };
+            Some(match backend.same_broker(&args.source, address, &from)? {
+                true => backend.side(address, &dead)?,
+                false => backend.near(&args.dest, address, &to)?,
+            })
         }
-        Some(address) => Some(backend.side(address, source_config, &sides.source_option)?),
         None => None,
     };
+    if sides.as_stored {
+        (source, dest) = (source.without_codec(), dest.without_codec());
+        dead_letter = dead_letter.map(Stream::without_codec);
+    } else if source.codec().is_some() && dest.codec().is_none() {
+        session.console.note(format_args!("the copies in {} are not encrypted", dest.name()));
+    }
     let mut writer = args.sending.options(&args.limits)?;
     let labels = args.content.options(&args.limits);
     if labels.has_labels() {

@@ -23,7 +23,7 @@ const STEP: usize = 4096;
 const GAPS_SHOWN: usize = 5;
 
 pub async fn run(args: args::Window, session: &Session) -> Outcome {
-    let (stream, options) = (args.backend.stream(&args.stream)?, args.options()?);
+    let (stream, options) = (args.backend.reading(&args.stream)?, args.options()?);
     let format = args.format.chosen().unwrap_or_default();
     args.columns.check(format)?;
     if !args.fields.is_empty() && !matches!(format, Format::Csv | Format::Parquet) {

@@ -36,7 +36,7 @@ const PARSE_GRACE: Duration = Duration::from_millis(100);
 const COUNT_GRACE: Duration = Duration::from_millis(500);
 
 pub async fn run(args: Write, session: &Session) -> Outcome {
-    let stream = args.backend.stream(&args.stream)?;
+    let stream = args.backend.writing(&args.stream)?;
     let (mut options, mut decode_options) =
         (args.sending.options(&args.limits)?, args.decode_options());
     if stream.capabilities().embedded {

@@ -3,6 +3,8 @@
 use std::{path::PathBuf, sync::Arc};
 
 use ackline::{CreateSpec, Model, Options, TrimOptions};
+use ackline_crypto::Encryption;
+use ackline_openmsi::Role;
 use pyo3::{prelude::*, types::PyDict};
 use serde::Serialize;
 
@@ -42,26 +44,43 @@ impl Stream {
     }
 }
 
+/// Options count in this order: the config's, the address's, and those given by name.
+fn at_address(
+    settings: &Settings<'_, '_>,
+    mut encryption: Encryption,
+) -> PyResult<ackline::Stream> {
+    let mut named = Options::default();
+    let pairs = settings.any("options")?.map(|pairs| pairs.extract()).transpose()?;
+    let pairs: Vec<(String, String)> = pairs.unwrap_or_default();
+    pairs.iter().try_for_each(|(name, value)| named.set(name, value)).or_raise()?;
+    let role = match settings.get("config_section", text)?.as_deref() {
+        None => Role::Either,
+        Some("producer") => Role::Producer,
+        Some("consumer") => Role::Consumer,
+        Some(_) => return Err(usage("config_section must be 'producer' or 'consumer'")),
+    };
+    let config = settings.any("config")?.map(|path| path.extract::<PathBuf>()).transpose()?;
+    let address = settings.get("address", text)?.unwrap_or_default();
+    let open = || {
+        let mut address = encryption.configure(&address, config.as_deref(), role)?;
+        address.options.merge(named);
+        encryption.open(address)
+    };
+    open().or_raise()
+}
+
 #[pymethods]
 impl Stream {
     #[new]
     fn new(settings: &Bound<'_, PyDict>) -> PyResult<Self> {
         let settings = Settings(settings);
+        let encryption = crate::crypto::encryption(&settings)?;
         let mut stream = match settings.any("backend")? {
-            Some(backend) => ackline::Stream::from_driver(Arc::new(HostedDriver::new(&Settings(
-                backend.cast()?,
-            ))?)),
-            None => {
-                let mut options = match settings.any("config")? {
-                    Some(path) => Options::from_file(&path.extract::<PathBuf>()?).or_raise()?,
-                    None => Options::default(),
-                };
-                let pairs = settings.any("options")?.map(|pairs| pairs.extract()).transpose()?;
-                let pairs: Vec<(String, String)> = pairs.unwrap_or_default();
-                pairs.iter().try_for_each(|(name, value)| options.set(name, value)).or_raise()?;
-                let address = settings.get("address", text)?.unwrap_or_default();
-                ackline::Stream::with_options(&address, options).or_raise()?
+            Some(backend) => {
+                let driver = Arc::new(HostedDriver::new(&Settings(backend.cast()?))?);
+                encryption.apply(ackline::Stream::from_driver(driver)).or_raise()?
             }
+            None => at_address(&settings, encryption)?,
         };
         if let Some(retry) = settings.retry("retry")? {
             stream = stream.with_retry(retry);

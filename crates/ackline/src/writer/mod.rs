@@ -132,7 +132,7 @@ impl Writer {
             Model::Log => head(&stream).await?,
             Model::Queue => None,
         };
-        options.codec = codec::compose(&stream, options.codec, true).await?;
+        options.codec = codec::compose(&stream, options.codec.clone(), Some(&options)).await?;
         let mut limits = sink.limits();
         let wanted = if options.batching == Batching::Off { Some(1) } else { options.batch_size };
         limits.max_messages = limits.max_messages.min(wanted.unwrap_or(usize::MAX)).max(1);

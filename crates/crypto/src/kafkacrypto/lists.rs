@@ -1,0 +1,152 @@
+//! The topics on which a site adds roots, revokes keys and renews chains.
+
+use std::time::Duration;
+
+use ackline::{ErrorKind, Reader, ReaderOptions, RecordRef, Result, Start};
+use futures_util::future::try_join_all;
+
+use super::{
+    Node,
+    chain::{ALLOWLIST, Body, Chain, DENYLIST},
+    now, on_disk,
+    site::Site,
+};
+use crate::secret::hex;
+
+/// How often to look for a topic that the site did not have.
+const LOOK_EVERY: Duration = Duration::from_secs(10);
+
+/// Anybody can make keys and revoke them, so that must not fill the disk.
+const MOST_DENIED: usize = 10_000;
+
+#[derive(Clone, Copy)]
+enum List {
+    Denied,
+    Allowed,
+    Chains,
+}
+
+impl List {
+    /// That of its topic, unless the node says otherwise, and of its folder in the vault.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Denied => "denylist",
+            Self::Allowed => "allowlist",
+            Self::Chains => "chains",
+        }
+    }
+}
+
+/// The lists, each with the place up to which it has been read.
+pub struct Lists(Vec<(List, Option<Start>)>);
+
+impl Lists {
+    /// Reads all that the lists hold. No key may change hands before that, or a node that was revoked
+    /// in the meantime would get one.
+    pub async fn read(site: &Site) -> Result<Self> {
+        let read = |list| read_to_end(site, list);
+        let before = site.node.trust.read().roots().count();
+        let (allowed, mut denied, mut chains) =
+            tokio::try_join!(read(List::Allowed), read(List::Denied), read(List::Chains))?;
+        // A root that was added may have signed the others.
+        if site.node.trust.read().roots().count() > before {
+            (denied, chains) = tokio::try_join!(read(List::Denied), read(List::Chains))?;
+        }
+        Ok(Self(vec![allowed, denied, chains]))
+    }
+
+    /// Applies what is added to them. It ends only with an error.
+    pub async fn follow(self, site: &Site) -> Result<()> {
+        let follow = |(list, start): (List, Option<Start>)| async move {
+            let mut start = start;
+            loop {
+                if start.is_none() {
+                    tokio::time::sleep(LOOK_EVERY).await;
+                }
+                let from = start.take().unwrap_or_default();
+                if let Some(reader) = open(site, list, from, true).await? {
+                    return apply_all(site, list, &reader).await;
+                }
+            }
+        };
+        try_join_all(self.0.into_iter().map(follow)).await.map(drop)
+    }
+}
+
+async fn read_to_end(site: &Site, list: List) -> Result<(List, Option<Start>)> {
+    let Some(reader) = open(site, list, Start::Beginning, false).await? else {
+        return Ok((list, None));
+    };
+    apply_all(site, list, &reader).await?;
+    Ok((list, Some(reader.checkpoint().map_or(Start::Beginning, Start::After))))
+}
+
+/// `None` if the site has no such list, or none for this user.
+async fn open(site: &Site, list: List, start: Start, follow: bool) -> Result<Option<Reader>> {
+    let topic = site.node.topic(&format!("mgmt_topic_{}", list.name()), list.name())?;
+    match site.stream(&topic)?.reader(ReaderOptions { start, follow, ..Default::default() }).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) if error.kind() == ErrorKind::Denied => {
+            if !follow {
+                tracing::warn!("{}; the node goes by its own {}", error.message(), list.name());
+            }
+            Ok(None)
+        }
+        reader => reader.map(Some),
+    }
+}
+
+async fn apply_all(site: &Site, list: List, reader: &Reader) -> Result<()> {
+    while let Some(batch) = reader.next_batch().await? {
+        let (node, records) = (site.node.clone(), batch.records());
+        let work = move || {
+            for entry in records.iter().filter_map(|record| apply(&node, list, record)) {
+                if let Err(error) = node.vault.note(list.name(), &entry) {
+                    tracing::warn!("a change of the {} is not kept: {error}", list.name());
+                }
+            }
+            Ok(())
+        };
+        on_disk(work).await?;
+        batch.ack();
+    }
+    Ok(())
+}
+
+/// Gives the entry to keep, if the message is sound and brings news.
+fn apply(node: &Node, list: List, record: RecordRef<'_>) -> Option<Vec<u8>> {
+    let chain = Chain::parse(record.value?).ok()?;
+    let granted =
+        |usage| node.trust.read().verify(&chain, now(), |limits| limits.grant(None, usage)).ok();
+    let entry = |message: &Body| {
+        Body::parse(message.extra.first()?.as_slice()?).filter(|entry| entry.key == message.key)
+    };
+    match list {
+        List::Denied => {
+            let own = || {
+                let room = node.trust.read().denied().len() < MOST_DENIED;
+                let claim = (room && chain.is_about_itself()).then(|| chain.claim())?;
+                claim.limits.grant(None, DENYLIST).is_ok().then_some(claim)
+            };
+            let entry = entry(&granted(DENYLIST).or_else(own)?)?;
+            let key = entry.public_key()?;
+            node.trust.write().deny(key).then(|| {
+                tracing::debug!("the key {} is revoked", hex(&key));
+                entry.pack()
+            })
+        }
+        List::Allowed => {
+            let entry = entry(&granted(ALLOWLIST)?)?;
+            node.trust.write().allow(entry.clone()).then(|| entry.pack())
+        }
+        List::Chains => {
+            let ours = chain.last()?.public_key() == Some(node.public_key());
+            if !ours || node.chains.read().contains(&chain) {
+                return None;
+            }
+            node.trust.read().verify(&chain, now(), |_| Ok(())).ok()?;
+            node.chains.write().push(chain.clone());
+            Some(chain.pack())
+        }
+    }
+}
