@@ -7,7 +7,7 @@ use std::{
 };
 
 use ackline::{Error, ErrorKind, Result};
-use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, HumanCount, MultiProgress, ProgressBar, ProgressStyle};
 use tracing::{Event, Level, Subscriber, field::Field};
 use tracing_subscriber::{
     Layer,
@@ -86,6 +86,24 @@ impl Console {
         verb: &'static str,
         measure: impl Fn() -> Progress + Send + 'static,
     ) -> Bar {
+        self.bar(verb, |count| HumanCount(count).to_string(), measure)
+    }
+
+    /// The same, where [`Progress::messages`] counts bytes.
+    pub fn progress_in_bytes(
+        &self,
+        verb: &'static str,
+        measure: impl Fn() -> Progress + Send + 'static,
+    ) -> Bar {
+        self.bar(verb, |bytes| HumanBytes(bytes).to_string(), measure)
+    }
+
+    fn bar(
+        &self,
+        verb: &'static str,
+        show: fn(u64) -> String,
+        measure: impl Fn() -> Progress + Send + 'static,
+    ) -> Bar {
         if self.quiet || self.json || !io::stderr().is_terminal() {
             return Bar(None);
         }
@@ -107,11 +125,7 @@ impl Console {
                     });
                 }
                 let rate = (messages as f64 / start.elapsed().as_secs_f64()) as u64;
-                shown.set_message(format!(
-                    "{} {verb}, {}/s",
-                    HumanCount(messages),
-                    HumanCount(rate)
-                ));
+                shown.set_message(format!("{} {verb}, {}/s", show(messages), show(rate)));
                 shown.tick();
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
