@@ -10,7 +10,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -76,6 +76,10 @@ class Figure:
     high: float
     at_least: float | None
     at_most: float | None
+    peaks: Sequence[float] = ()
+    """The peak MiB of the two sides of a ratio."""
+    chart: tuple[str, float, float, float] | None = None
+    """Its bar: a label, and the median, least and most of our work a CPU-second ÷ the peer's."""
 
     def __str__(self) -> str:
         target, met = "", True
@@ -84,9 +88,9 @@ class Figure:
         if self.at_most is not None:
             target, met = f"≤ {self.at_most:g}", self.value <= self.at_most
         spread = f"{self.low:.3g} to {self.high:.3g}"
-        return (
-            f"| {self.name} | {self.value:.3g} | {spread} | {target}{'' if met else ', missed'} |"
-        )
+        peaks = " and ".join(f"{peak:.0f}" for peak in self.peaks)
+        target += "" if met else ", missed"
+        return f"| {self.name} | {self.value:.3g} | {spread} | {target} | {peaks} |"
 
 
 def message(number: int) -> bytes:
@@ -212,10 +216,19 @@ class Bench:
         *,
         at_least: float | None = None,
         at_most: float | None = None,
+        chart: str | None = None,
     ) -> None:
-        """Reports the median over the rounds of our metric divided by the peer's."""
+        """Reports the median over the rounds of our metric divided by the peer's.
+
+        With `chart`, the two are also a bar with that label.
+        """
         ratios = [metric(a) / metric(b) for a, b in zip(ours, peer, strict=True)]
-        self.figure(name, ratios, at_least=at_least, at_most=at_most)
+        peaks = [max(sample.peak_mib for sample in side) for side in (ours, peer)]
+        self.figure(name, ratios, at_least=at_least, at_most=at_most, peaks=peaks * all(peaks))
+        if chart:
+            gains = [cpu_rate(a) / cpu_rate(b) for a, b in zip(ours, peer, strict=True)]
+            bar = (chart, statistics.median(gains), min(gains), max(gains))
+            self.figures[-1] = replace(self.figures[-1], chart=bar)
 
     def figure(
         self,
@@ -224,7 +237,10 @@ class Bench:
         *,
         at_least: float | None = None,
         at_most: float | None = None,
+        peaks: Sequence[float] = (),
     ) -> None:
         """Reports the median of measured values, such as peak memory or requests a message."""
         median = statistics.median(values)
-        self.figures.append(Figure(name, median, min(values), max(values), at_least, at_most))
+        self.figures.append(
+            Figure(name, median, min(values), max(values), at_least, at_most, peaks)
+        )

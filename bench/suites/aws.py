@@ -96,7 +96,14 @@ def run(bench: Bench) -> None:
     for job in [SEND, RECEIVE, PUBLISH]:
         if bench.wants(title := f"{job.title}, CPU"):
             ours, peer = compare(bench, title, job, (40_000, 5000), 0)
-            bench.ratio(f"{title} a message / boto3", ours, peer, cpu, at_most=0.2)
+            bench.ratio(
+                f"{title} a message / boto3",
+                ours,
+                peer,
+                cpu,
+                at_most=0.2,
+                chart=f"{job.title} / boto3",
+            )
     for job in [SEND, RECEIVE]:
         if bench.wants(title := f"{job.title} at 20 ms"):
             ours, peer = compare(bench, title, job, (10_000, 500), 0.02)

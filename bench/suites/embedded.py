@@ -106,7 +106,8 @@ def writing(bench: Bench, cases: Cases, title: str) -> None:
     ).values()
     for name, ours in [("library", library), ("command", command)]:
         bench.ratio(f"write rate, {name} / plain append", ours, plain, rate, at_least=0.7)
-        bench.ratio(f"write CPU, {name} / sqlite3", ours, sqlite, cpu, at_most=0.2)
+        chart = "Embedded log, write / SQLite" if name == "command" else None
+        bench.ratio(f"write CPU, {name} / sqlite3", ours, sqlite, cpu, at_most=0.2, chart=chart)
 
 
 def reading(bench: Bench, cases: Cases, title: str) -> None:
@@ -125,7 +126,8 @@ def reading(bench: Bench, cases: Cases, title: str) -> None:
     sqlite = samples.pop("sqlite3")
     for name, ours in samples.items():
         target = 0.1 if name in ("library, by batch", "command") else None
-        bench.ratio(f"read CPU, {name} / sqlite3", ours, sqlite, cpu, at_most=target)
+        chart = "Embedded log, read into a pipe / SQLite" if "pipe" in name else None
+        bench.ratio(f"read CPU, {name} / sqlite3", ours, sqlite, cpu, at_most=target, chart=chart)
 
 
 def sending(bench: Bench, cases: Cases, title: str) -> None:

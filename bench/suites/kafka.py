@@ -46,6 +46,13 @@ class Broker:
         self.bench.run([self.bench.ackline, "create", self.address(topic), "--shards", PARTITIONS])
         return topic
 
+    def stored(self, topic: str) -> int:
+        info = self.bench.run([self.bench.ackline, "info", self.address(topic), "--json"])
+        return int(json.loads(info.output)["messages"])
+
+    def delete(self, topic: str) -> None:
+        self.bench.run([self.bench.ackline, "delete", self.address(topic), "--yes"])
+
     def ackline_write(self, topic: str) -> Command:
         return [self.bench.ackline, "write", self.address(topic), self.bench.messages(self.count)]
 
@@ -73,9 +80,9 @@ class Broker:
             messages,
         ]
         usage = self.bench.run(kcat if client == "kcat" else self.ackline_write(topic))
-        info = self.bench.run([self.bench.ackline, "info", self.address(topic), "--json"])
-        self.bench.run([self.bench.ackline, "delete", self.address(topic), "--yes"])
-        return usage.moved(json.loads(info.output)["messages"])
+        sample = usage.moved(self.stored(topic))
+        self.delete(topic)
+        return sample
 
     def kcat_read(self) -> Command:
         group = ["-G", next(self.names), "-X", "auto.offset.reset=earliest"]
@@ -143,7 +150,14 @@ def run(bench: Bench) -> None:
         }
         ours, kcat = bench.compare(title, cases).values()
         bench.ratio(f"{title}: messages a second ÷ kcat", ours, kcat, rate, at_least=1)
-        bench.ratio(f"{title}: messages a CPU-second ÷ kcat", ours, kcat, cpu_rate, at_least=1)
+        bench.ratio(
+            f"{title}: messages a CPU-second ÷ kcat",
+            ours,
+            kcat,
+            cpu_rate,
+            at_least=1,
+            chart=f"{title} / kcat",
+        )
 
     if bench.wants(title := "Kafka read in a group"):
         cases = {
@@ -153,7 +167,14 @@ def run(bench: Bench) -> None:
         }
         ours, kcat, bridge = bench.compare(title, cases).values()
         bench.ratio(f"{title}: messages a second ÷ kcat", ours, kcat, rate, at_least=1)
-        bench.ratio(f"{title}: messages a CPU-second ÷ kcat", ours, kcat, cpu_rate, at_least=1)
+        bench.ratio(
+            f"{title}: messages a CPU-second ÷ kcat",
+            ours,
+            kcat,
+            cpu_rate,
+            at_least=1,
+            chart=f"{title} / kcat",
+        )
         bench.ratio(f"{title}: CPU ÷ mq-bridge", ours, bridge, cpu, at_most=0.5)
 
     if bench.wants(title := "Kafka read with stalled output"):

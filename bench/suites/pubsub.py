@@ -74,7 +74,14 @@ def run(bench: Bench) -> None:
                 "google-cloud-pubsub publish": (cases.count, lambda: cases.write("publish")),
             },
         ).values()
-        bench.ratio("Pub/Sub write, CPU to google-cloud-pubsub's", ours, peer, cpu, at_most=0.2)
+        bench.ratio(
+            "Pub/Sub write, CPU to google-cloud-pubsub's",
+            ours,
+            peer,
+            cpu,
+            at_most=0.2,
+            chart="Pub/Sub write / google-cloud-pubsub",
+        )
     if bench.wants(title := "Pub/Sub: read and ack"):
         ours, peer, bare = bench.compare(
             title,
@@ -84,6 +91,13 @@ def run(bench: Bench) -> None:
                 "google-cloud-pubsub pull loop": (cases.count, lambda: cases.read("pull")),
             },
         ).values()
-        bench.ratio("Pub/Sub read, CPU to google-cloud-pubsub's", ours, peer, cpu, at_most=0.2)
+        bench.ratio(
+            "Pub/Sub read, CPU to google-cloud-pubsub's",
+            ours,
+            peer,
+            cpu,
+            at_most=0.2,
+            chart="Pub/Sub read / google-cloud-pubsub",
+        )
         bench.ratio("Pub/Sub read, CPU to its bare pull loop's", ours, bare, cpu, at_most=0.2)
     bench.servers("down", "pubsub")

@@ -56,9 +56,9 @@ class Kafka:
         address = self.broker.address(topic)
         place = [address] if case.startswith("ackline") else [self.broker.hosts, topic]
         sample = client(bench, case, *place, bench.messages(self.count))
-        stored = json.loads(bench.run([bench.ackline, "info", address, "--json"]).output)
-        bench.run([bench.ackline, "delete", address, "--yes"])
-        return dataclasses.replace(sample, messages=min(sample.messages, stored["messages"]))
+        stored = self.broker.stored(topic)
+        self.broker.delete(topic)
+        return dataclasses.replace(sample, messages=min(sample.messages, stored))
 
 
 def on_kafka(bench: Bench, count: int) -> None:
@@ -117,7 +117,8 @@ def on_the_embedded_log(bench: Bench, count: int) -> None:
 def report(
     bench: Bench, title: str, peer: str, ours: list[Sample], theirs: list[Sample], target: float
 ) -> None:
-    bench.ratio(f"{title}: messages a CPU-second ÷ {peer}", ours, theirs, cpu_rate, at_least=target)
+    name, chart = f"{title}: messages a CPU-second ÷ {peer}", f"{title} / {peer.split()[0]}"
+    bench.ratio(name, ours, theirs, cpu_rate, at_least=target, chart=chart)
 
 
 def run(bench: Bench) -> None:
