@@ -18,9 +18,9 @@ def write(arguments: argparse.Namespace) -> None:
     """Sends numbers at a steady rate, from the first that was not confirmed."""
     index, path = arguments.index, arguments.folder / f"writer{arguments.index}.journal"
     at, journal = Journal(path).confirmed, appender(path)
-    identity = {"producer": f"w{index}", "first_sequence": at} if arguments.dedupe else {}
+    producer, first = (f"w{index}", at) if arguments.dedupe else (None, 0)
     block = max(1, int(arguments.rate / 20))
-    with ackline.Writer(arguments.address, **identity) as writer:
+    with ackline.Writer(arguments.address, producer=producer, first_sequence=first) as writer:
         while True:
             due = time.monotonic() + block / arguments.rate
             numbers = range(at, at + block)

@@ -41,7 +41,8 @@ def faults(rig: Rig, *, on_disk: bool) -> dict[str, tuple[float, Fault]]:
         return strike
 
     def fill(_chance: random.Random, _seconds: float) -> End:
-        assert (disk := rig.disk)
+        disk = rig.disk
+        assert disk
         disk.fill()
 
         def end() -> bool:

@@ -13,9 +13,11 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from rig import Client, Rig
+from rig import Client, Command, Rig
 
 TOPIC, MESSAGES, WORK = "numbers", 50_000, 0.1
 SESSION = {"session.timeout.ms": 2000, "heartbeat.interval.ms": 500}
@@ -53,7 +55,7 @@ def faststream(hosts: str, group: str, handle: Handle) -> None:
     from faststream.kafka import KafkaBroker
 
     broker = KafkaBroker(hosts, logger=None)
-    session = {name.replace(".", "_"): value for name, value in SESSION.items()}
+    session: dict[str, Any] = {name.replace(".", "_"): value for name, value in SESSION.items()}
 
     @broker.subscriber(TOPIC, group_id=group, auto_offset_reset="earliest", **session)
     async def work(body: int) -> None:
@@ -68,8 +70,8 @@ def faststream(hosts: str, group: str, handle: Handle) -> None:
 
 CONSUMERS: dict[str, Callable[[str, str, Handle], None]] = {
     "ackline": ackline_loop,
-    "confluent-kafka, `poll`": lambda *place: confluent(*place, 1),
-    "confluent-kafka, `consume(100)`": lambda *place: confluent(*place, 100),
+    "confluent-kafka, `poll`": partial(confluent, at_a_time=1),
+    "confluent-kafka, `consume(100)`": partial(confluent, at_a_time=100),
     "FastStream": faststream,
 }
 
@@ -89,7 +91,14 @@ def trial(rig: Rig, index: int, lives: list[float]) -> str:
     """Lets a consumer work for each of these times, and gives its line of the report."""
     notes = rig.folder / f"notes{index}"
     notes.touch()
-    command = [sys.executable, __file__, "consume", index, rig.env["ACKLINE_TEST_KAFKA"], notes]
+    command: Command = [
+        sys.executable,
+        __file__,
+        "consume",
+        index,
+        rig.env["ACKLINE_TEST_KAFKA"],
+        notes,
+    ]
     rig.clients.append(client := Client(f"consumer{index}", command, rig))
     # The last life shows where the group goes on after the last kill.
     for seconds in [*lives, 1]:

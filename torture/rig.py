@@ -153,7 +153,7 @@ class Rig(ExitStack):
         self.data.mkdir(parents=True)
         self.disk = Disk(self.data) if own_disk else None
         if own_disk:
-            self.callback(subprocess.run, ["umount", "--lazy", self.data])
+            self.callback(subprocess.run, ["umount", "--lazy", str(self.data)])
         self.env = {**os.environ, "ACKLINE_SERVERS_STATE": str(self.data / "servers")}
         self.clients: list[Client] = []
         self.servers: list[Server] = []
