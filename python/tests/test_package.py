@@ -44,7 +44,7 @@ def test_importing_starts_nothing_and_loads_no_other_library():
 
 
 def test_everything_public_is_documented_and_every_exception_is_an_error():
-    for module in (ackline, ackline.aio):
+    for module in (ackline, ackline.aio, ackline.crypto, ackline.files, ackline.metrics):
         for name in set(module.__all__) - {"__version__"}:
             public = getattr(module, name)
             assert public.__doc__, name
@@ -78,7 +78,9 @@ def examples(document):
     return re.findall(r"^```python\n(.*?)^```", (ROOT / document).read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("document", ["README.md", "docs/python.md", "docs/windows.md"])
+@pytest.mark.parametrize(
+    "document", ["README.md", "docs/operating.md", "docs/python.md", "docs/windows.md"]
+)
 def test_every_example_runs(document, tmp_path, monkeypatch):
     """A page's examples run in order, as one program."""
     assert examples(document)
@@ -92,4 +94,5 @@ def test_every_example_runs(document, tmp_path, monkeypatch):
 
 def test_no_page_has_examples_that_nothing_runs():
     pages = {path.name for path in (ROOT / "docs").glob("*.md") if examples(path)}
-    assert pages <= {"python.md", "plugboard.md", "windows.md"}
+    tests = "".join(path.read_text() for path in (ROOT / "python/tests").rglob("*.py"))
+    assert [page for page in pages if not re.search(rf"[/\"]{re.escape(page)}", tests)] == []

@@ -93,3 +93,32 @@ async fn a_queue_s_redeliveries_and_a_writer_s_retries_are_counted() {
     let sum = readers(&queue).await;
     assert_eq!((sum.delivered, sum.nacked, sum.redelivered), (2, 1, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stuck_reader_names_the_message_less_and_less_often() {
+    // A subscriber for one thread would miss events whose call site another thread reached first.
+    let file = tempfile::NamedTempFile::new().unwrap();
+    tracing_subscriber::fmt().with_writer(file.reopen().unwrap()).init();
+    let log = filled(Scripted::log(1), 3).await;
+    let lines = || -> Vec<String> {
+        let text = std::fs::read_to_string(&file).unwrap();
+        text.lines().filter(|line| line.contains(log.stream().name())).map(String::from).collect()
+    };
+    let (member, loner) = (open(&log, group()).await, open(&log, ReaderOptions::default()).await);
+    let (held, _unacked_for_good) = (take(&member, 3).await, take(&loner, 3).await);
+    held[0].ack();
+    sleep(59).await;
+    assert_eq!(lines(), [""; 0]);
+    sleep(200).await;
+    held[1..].iter().for_each(ackline::Message::ack);
+    sleep(1000).await;
+    let said = lines();
+    assert_eq!(said.len(), 3, "{said:?}");
+    for (line, age) in said.iter().zip([60, 120, 240]) {
+        assert!(line.contains("reader{stream=") && line.contains("group=\"g\""), "{line}");
+        assert!(
+            line.contains(&format!("offset 1 of shard 0 has been in hand for {age} s")),
+            "{line}"
+        );
+    }
+}
