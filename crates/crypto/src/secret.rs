@@ -80,6 +80,17 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     work().map_err(|cause| Error::io(format!("write {}", path.display()), &cause))
 }
 
+/// Writes over a file of a few bytes where it is, for the sake of a process that has it open.
+pub fn overwrite(path: &Path, bytes: &[u8]) -> Result<()> {
+    let work = || {
+        let mut file = OpenOptions::new().write(true).open(path)?;
+        file.write_all(bytes)?;
+        file.set_len(bytes.len() as u64)?;
+        file.sync_all()
+    };
+    work().map_err(|cause| Error::io(format!("write {}", path.display()), &cause))
+}
+
 /// Makes a folder and those above it, for this user alone.
 pub fn create_folder(path: &Path) -> Result<()> {
     if path.is_dir() {
@@ -90,20 +101,30 @@ pub fn create_folder(path: &Path) -> Result<()> {
         .map_err(|cause| Error::io(format!("make the folder {}", path.display()), &cause))
 }
 
-/// Opens a file that is only there to be locked.
-pub fn lock_file(path: &Path) -> Result<File> {
-    (OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path))
-        .map_err(|cause| Error::io(format!("open {}", path.display()), &cause))
+/// Lets go when it is dropped, even if a forked child has the file open too.
+pub struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
 }
 
-/// Holds off others who would [`replace`] this file, until the result is dropped.
-pub fn lock(path: &Path) -> Result<File> {
+/// Takes a share in the lock of a file that is only there to be locked.
+pub fn share(path: &Path) -> Result<Lock> {
+    let opened = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path);
+    (opened.and_then(|file| file.lock_shared().map(|()| Lock(file))))
+        .map_err(|cause| Error::io(format!("lock {}", path.display()), &cause))
+}
+
+/// Holds off others who would change or [`replace`] this file.
+pub fn lock(path: &Path) -> Result<Lock> {
     let work = || loop {
         // Some network file systems lock only what is open for writing.
         let file = OpenOptions::new().append(true).open(path).or_else(|_| File::open(path))?;
         file.lock()?;
         if file.metadata()?.ino() == path.metadata()?.ino() {
-            return io::Result::Ok(file);
+            return io::Result::Ok(Lock(file));
         }
     };
     work().map_err(|cause| Error::io(format!("lock {}", path.display()), &cause))

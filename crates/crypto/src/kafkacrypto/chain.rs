@@ -115,6 +115,11 @@ impl Limits {
         covers(self.usages.as_deref(), usage).then_some(()).ok_or(Refusal::WrongUsage)
     }
 
+    /// Whether another body may follow.
+    pub(super) fn may_sign(&self) -> Result<(), Refusal> {
+        self.pathlen.is_none_or(|length| length > 0).then_some(()).ok_or(Refusal::TooLong)
+    }
+
     /// Leaves what both allow.
     pub(super) fn narrow(&mut self, child: &Self) {
         let both = |parent: &mut Option<Vec<String>>, child: &Option<Vec<String>>| {

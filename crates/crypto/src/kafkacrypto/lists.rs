@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use ackline::{ErrorKind, Reader, ReaderOptions, RecordRef, Result, Start};
+use ackline::{ErrorKind, Reader, ReaderOptions, RecordRef, Result, Start, Stream};
 use futures_util::future::try_join_all;
 
 use super::{
     Node,
-    chain::{ALLOWLIST, Body, Chain, DENYLIST},
+    chain::{ALLOWLIST, Body, Chain, DENYLIST, Limits},
     now, on_disk,
     site::Site,
 };
@@ -35,6 +35,10 @@ impl List {
             Self::Chains => "chains",
         }
     }
+
+    fn stream(self, site: &Site) -> Result<Stream> {
+        site.stream(&site.node.topic(&format!("mgmt_topic_{}", self.name()), self.name())?)
+    }
 }
 
 /// The lists, each with the place up to which it has been read.
@@ -58,13 +62,13 @@ impl Lists {
     /// Applies what is added to them. It ends only with an error.
     pub async fn follow(self, site: &Site) -> Result<()> {
         let follow = |(list, start): (List, Option<Start>)| async move {
-            let mut start = start;
+            let (mut start, stream) = (start, list.stream(site)?);
             loop {
                 if start.is_none() {
                     tokio::time::sleep(LOOK_EVERY).await;
                 }
                 let from = start.take().unwrap_or_default();
-                if let Some(reader) = open(site, list, from, true).await? {
+                if let Some(reader) = open(&stream, from, true).await? {
                     return apply_all(site, list, &reader).await;
                 }
             }
@@ -74,7 +78,7 @@ impl Lists {
 }
 
 async fn read_to_end(site: &Site, list: List) -> Result<(List, Option<Start>)> {
-    let Some(reader) = open(site, list, Start::Beginning, false).await? else {
+    let Some(reader) = open(&list.stream(site)?, Start::Beginning, false).await? else {
         return Ok((list, None));
     };
     apply_all(site, list, &reader).await?;
@@ -82,13 +86,12 @@ async fn read_to_end(site: &Site, list: List) -> Result<(List, Option<Start>)> {
 }
 
 /// `None` if the site has no such list, or none for this user.
-async fn open(site: &Site, list: List, start: Start, follow: bool) -> Result<Option<Reader>> {
-    let topic = site.node.topic(&format!("mgmt_topic_{}", list.name()), list.name())?;
-    match site.stream(&topic)?.reader(ReaderOptions { start, follow, ..Default::default() }).await {
+async fn open(list: &Stream, start: Start, follow: bool) -> Result<Option<Reader>> {
+    match list.reader(ReaderOptions { start, follow, ..Default::default() }).await {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) if error.kind() == ErrorKind::Denied => {
             if !follow {
-                tracing::warn!("{}; the node goes by its own {}", error.message(), list.name());
+                tracing::warn!("the node goes by its own list, as it may not read {}", list.name());
             }
             Ok(None)
         }
@@ -144,7 +147,8 @@ fn apply(node: &Node, list: List, record: RecordRef<'_>) -> Option<Vec<u8>> {
             if !ours || node.chains.read().contains(&chain) {
                 return None;
             }
-            node.trust.read().verify(&chain, now(), |_| Ok(())).ok()?;
+            // Any node can end its own chain with this key, but nothing could then follow.
+            node.trust.read().verify(&chain, now(), Limits::may_sign).ok()?;
             node.chains.write().push(chain.clone());
             Some(chain.pack())
         }

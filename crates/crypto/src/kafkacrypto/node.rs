@@ -1,10 +1,6 @@
 //! A node: its identity, whom it trusts, and its secrets.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fmt, path::Path, sync::Arc};
 
 use ackline::{Error, ErrorKind, Result, driver::Address};
 use parking_lot::RwLock;
@@ -180,7 +176,13 @@ impl Node {
         for chain in self.chains.read().iter() {
             let claim = chain.claim();
             let end = if claim.expiry == 0.0 { f64::INFINITY } else { claim.expiry };
-            match (claim.check(now).and(claim.limits.grant(Some(root), usage)), &best) {
+            match (
+                claim
+                    .check(now)
+                    .and(claim.limits.may_sign())
+                    .and(claim.limits.grant(Some(root), usage)),
+                &best,
+            ) {
                 (Ok(()), Ok((longest, _))) if *longest >= end => {}
                 (Ok(()), _) => best = Ok((end, chain.clone())),
                 (Err(refusal), Err(_)) => best = Err(refusal),
@@ -233,7 +235,7 @@ impl Node {
 
     /// Steps the ratchet for a new secret, which is synced before it is given. It waits for the disk.
     pub(super) fn mint(&self, root: &str) -> Result<(Index, Secret)> {
-        let path: PathBuf = self.config.file("ratchet")?;
+        let path = self.config.file("ratchet")?;
         let _lock = secret::lock(&path)?;
         let seed = match unpack_list(&secret::read("the node's seed", &path)?).as_deref() {
             Some([step, seed]) => step.as_u64().filter(|step| *step < u64::MAX).zip(fixed(seed)),
@@ -246,7 +248,8 @@ impl Node {
         // A crash in between makes the next writer take the same secret, with salts of its own.
         self.vault.put(Origin::Own, root, &index, &secret)?;
         let next = list([(step + 1).into(), bin(envelope::ratchet(&seed))]);
-        secret::replace(&path, &Zeroizing::new(pack(&next)))?;
+        // A running KafkaCrypto that wrote to a replaced file would repeat nonces after a restart.
+        secret::overwrite(&path, &Zeroizing::new(pack(&next)))?;
         // If the seed was made anew, this index may have a secret already, which readers may hold.
         let kept = self.vault.get(Origin::Own, root, &index)?;
         Ok((index, kept.unwrap_or(secret)))

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
-    fs::File,
     sync::Arc,
 };
 
@@ -21,7 +20,10 @@ use super::{
     site::{Channel, Outbox, Site, keep_up},
     vault::Origin,
 };
-use crate::{Encryption, secret::hex};
+use crate::{
+    Encryption,
+    secret::{Lock, hex},
+};
 
 /// The most refusals that are told of, and keys that are remembered as fetched.
 const MOST_REMEMBERED: usize = 10_000;
@@ -152,7 +154,7 @@ impl Serving {
 pub struct Server {
     roots: Vec<String>,
     desks: Vec<Desk>,
-    _announced: Vec<File>,
+    _announced: Vec<Lock>,
 }
 
 impl Server {

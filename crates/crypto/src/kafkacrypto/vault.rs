@@ -16,7 +16,7 @@ use super::{
     envelope,
     pack::{bin, fixed, list, pack, unpack_list},
 };
-use crate::secret::{self, Secret, hex, sha256};
+use crate::secret::{self, Lock, Secret, hex, sha256};
 
 const VERSION: u64 = 1;
 
@@ -97,13 +97,10 @@ impl Vault {
     }
 
     /// Tells the node's writers that the keys of a root are served, until the result is dropped.
-    pub fn announce_serving(&self, root: &str) -> Result<File> {
+    pub fn announce_serving(&self, root: &str) -> Result<Lock> {
         let path = self.serving(root);
         secret::create_folder(secret::folder_of(&path))?;
-        let file = secret::lock_file(&path)?;
-        file.lock_shared()
-            .map_err(|cause| Error::io(format!("lock {}", path.display()), &cause))?;
-        Ok(file)
+        secret::share(&path)
     }
 
     pub fn is_served(&self, root: &str) -> bool {

@@ -16,7 +16,7 @@ use super::{
     Node,
     envelope::{self, Envelope, Index, Part},
     now, on_disk,
-    server::Desk,
+    server::{Desk, Handed},
     site::Site,
 };
 use crate::secret::{Secret, random};
@@ -30,6 +30,7 @@ struct Key {
     /// Unix seconds.
     until: f64,
     used: AtomicBool,
+    warned: AtomicBool,
 }
 
 pub struct Encrypter {
@@ -59,7 +60,8 @@ impl Encrypter {
         let (node, root) = (self.node.clone(), self.root.clone());
         let (index, secret) = on_disk(move || node.mint(&root)).await?;
         let until = now() + self.node.key_life;
-        let key = Arc::new(Key { index, secret, until, used: AtomicBool::new(false) });
+        let (used, warned) = Default::default();
+        let key = Arc::new(Key { index, secret, until, used, warned });
         keys.push(key.clone());
         Ok(key)
     }
@@ -93,6 +95,11 @@ impl Key {
             if key.is_none() && value.is_none() {
                 let text = "KafkaCrypto cannot encrypt a message with neither a key nor a value";
                 return Err(Error::new(ErrorKind::Rejected, text));
+            }
+            if !plain.headers.is_empty() && !self.warned.swap(true, Relaxed) {
+                tracing::warn!(
+                    "KafkaCrypto does not encrypt headers, so these are stored as they are"
+                );
             }
             let shared = |at: std::ops::Range<usize>| buffer.slice(at);
             let rest = Record::from(RecordRef { key: None, value: None, ..plain });
@@ -136,9 +143,7 @@ impl Codec for Encrypter {
         if self.node.vault.is_served(root) {
             return tracing::info!("`ackline keys serve` goes on serving the keys of `{root}`");
         }
-        let fetched = |handed: &super::server::Handed| {
-            used.iter().all(|key| handed.indexes.contains(&key.index))
-        };
+        let fetched = |handed: &Handed| used.iter().all(|key| handed.indexes.contains(&key.index));
         let linger = async {
             if !fetched(&desk.handed.borrow()) && desk.handed.wait_for(fetched).await.is_ok() {
                 while let Ok(Ok(())) = tokio::time::timeout(QUIET, desk.handed.changed()).await {}
