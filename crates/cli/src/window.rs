@@ -72,6 +72,7 @@ pub async fn run(args: args::Window, session: &Session) -> Outcome {
         encoder: Encoder::new(format, encoding),
         topics: stream.topics(),
         durable: cursor_file.is_some(),
+        mid_line: after.is_some() && format != Format::Raw && output.ends_in_mid_line(),
         report: args
             .report
             .as_deref()
@@ -85,7 +86,7 @@ pub async fn run(args: args::Window, session: &Session) -> Outcome {
         signals.stopped().await;
         stop.cancel();
     });
-    let mut partial = 0;
+    let (mut partial, mut left_out) = (0, 0);
     let read = loop {
         let window = match windows.next().await {
             // The next run reads that one whole.
@@ -111,6 +112,7 @@ pub async fn run(args: args::Window, session: &Session) -> Outcome {
         };
         tell(&window, &args, &session.console);
         partial += u64::from(window.report().verdict == Verdict::Partial);
+        left_out += if args.late.is_none() { window.late().len() as u64 } else { 0 };
         if let Some(file) = &mut cursor_file {
             file.store(window.cursor().clone()).await?;
         }
@@ -122,12 +124,15 @@ pub async fn run(args: args::Window, session: &Session) -> Outcome {
     };
     output.with(finish).await?.1.into_iter().for_each(|note| session.console.note(note));
     read?;
-    let summary = match (partial, args.every) {
-        (0, _) => return Ok(()),
-        (_, None) => "the window is partial".to_owned(),
-        _ => format!("partial: {}", counted(partial, "window")),
+    let mut tally = match (partial, args.every) {
+        (0, _) => Vec::new(),
+        (_, None) => vec!["the window is partial".to_owned()],
+        _ => vec![format!("partial: {}", counted(partial, "window"))],
     };
-    Err(Failure { status: 3, error: None, tally: vec![summary] })
+    if left_out > 0 {
+        tally.push(format!("left out for coming late: {}", counted(left_out, "message")));
+    }
+    if tally.is_empty() { Ok(()) } else { Err(Failure { status: 3, error: None, tally }) }
 }
 
 fn tell(window: &Window, args: &args::Window, console: &Console) {
@@ -186,6 +191,8 @@ struct Printer {
     topics: Vec<String>,
     /// A cursor will pass what is printed, so that must be safe first.
     durable: bool,
+    /// The output ends in half a line, as a killed run leaves it.
+    mid_line: bool,
     report: Option<SideFile>,
     late: Option<SideFile>,
 }
@@ -194,6 +201,9 @@ impl Printer {
     /// How standard output went, and how the rest did.
     fn print(&mut self, window: &Window, output: &mut Output) -> (io::Result<()>, Result<()>) {
         let mut buffer = Vec::new();
+        if !window.rows().is_empty() && std::mem::take(&mut self.mid_line) {
+            buffer.push(b'\n');
+        }
         for from in (0..window.rows().len()).step_by(STEP) {
             let encoded = encode(&mut self.encoder, window.rows(), from, &self.topics, &mut buffer);
             let written = output.write_all(&buffer);

@@ -66,6 +66,16 @@ fn consecutive_windows_resume_from_their_file_and_keep_late_messages_apart() {
 }
 
 #[test]
+fn a_resumed_series_ends_half_a_line_and_is_incomplete_if_it_leaves_a_late_message_out() {
+    let shell = with_seconds("0 2");
+    let series = "ackline window s --since 1700000000 --time-field t --every 2s --cursor-file c";
+    shell.ok(&format!("{series} --until 1700000002; printf half > out"));
+    shell.ok(r#"echo '{"t":1700000001}' | ackline write s"#);
+    shell.run(&format!("{series} --until 1700000004 >> out")).expect(3, &["late: 1 message"]);
+    assert_eq!(shell.get("out"), "half\n{\"t\":1700000002}\n");
+}
+
+#[test]
 fn a_signal_ends_an_endless_series_and_leaves_the_unfinished_window_for_the_next_run() {
     let shell = Shell::with_numbers(3);
     let series = "ackline window s --since -1h --every 10000d --cursor-file c";
