@@ -3,8 +3,8 @@
 use std::io::Write;
 
 use ackline_core::{Headers, RecordRef, Result, Time};
+use ackline_table::walk;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde_json::value::RawValue;
 
 use crate::{DecodeOptions, Origin, bad_data, excerpt, fields::parse_time, json};
 
@@ -20,9 +20,9 @@ pub(crate) struct Parser {
 
 impl Parser {
     pub fn parse(&mut self, line: &[u8], options: &DecodeOptions) -> Result<RecordRef<'_>> {
-        let object = json::checked(line, options.max_depth)?;
         let names = ["value", "value_base64", "key", "key_base64", "headers", "time"];
-        let [value, value_base64, key, key_base64, headers, time] = pick(object, names)?;
+        let [value, value_base64, key, key_base64, headers, time] =
+            pick(line, names, options.max_depth)?;
         if value.or(value_base64).is_none() {
             return Err(bad_data("the envelope has no `value`")
                 .remedy("Give `value` or `value_base64`. A tombstone has \"value\":null"));
@@ -31,7 +31,7 @@ impl Parser {
         if let Some(headers) = not_null(headers) {
             self.parse_headers(headers).map_err(|error| error.context("in `headers`"))?;
         }
-        let time = not_null(time).map(|time| parse_time(&json::text(time)?, options.time_unit));
+        let time = not_null(time).map(|time| parse_time(&walk::text(time), options.time_unit));
         Ok(RecordRef {
             value: bytes("value", value, value_base64, &mut self.value)?,
             key: bytes("key", key, key_base64, &mut self.key)?,
@@ -42,12 +42,18 @@ impl Parser {
 
     fn parse_headers(&mut self, list: &str) -> Result<()> {
         let shape = "Write them as [{\"name\":\"a\",\"value\":\"b\"}]";
-        let list: Vec<&RawValue> = serde_json::from_str(list)
-            .map_err(|_| bad_data(format!("{} is not a list", excerpt(list))).remedy(shape))?;
-        for header in list {
-            let [name, name_base64, value, value_base64] =
-                pick(header.get(), ["name", "name_base64", "value", "value_base64"])
-                    .map_err(|error| error.remedy(shape))?;
+        if !list.starts_with('[') {
+            return Err(bad_data(format!("{} is not a list", excerpt(list))).remedy(shape));
+        }
+        let mut headers = Vec::new();
+        walk::children(list, usize::MAX, |_, header| headers.push(header))?;
+        for header in headers {
+            let [name, name_base64, value, value_base64] = pick(
+                header.as_bytes(),
+                ["name", "name_base64", "value", "value_base64"],
+                usize::MAX,
+            )
+            .map_err(|error| error.remedy(shape))?;
             let name = bytes("name", name, name_base64, &mut self.header_name)?
                 .ok_or_else(|| bad_data("a header has no `name`").remedy(shape))?;
             let value = bytes("value", value, value_base64, &mut self.header_value)?;
@@ -61,13 +67,21 @@ impl Parser {
 const PLACE: [&str; 5] = ["topic", "shard", "offset", "attempt", "replayed"];
 
 /// The JSON text of each named member. Any other is refused, since it would be dropped.
-fn pick<'a, const N: usize>(object: &'a str, names: [&str; N]) -> Result<[Option<&'a str>; N]> {
+fn pick<'a, const N: usize>(
+    object: &'a [u8],
+    names: [&str; N],
+    max_depth: usize,
+) -> Result<[Option<&'a str>; N]> {
     let mut found = [None; N];
     let mut fault = None;
-    json::members(object, |name, value| match names.iter().position(|known| *known == name) {
-        Some(index) if found[index].replace(value).is_some() => fault = Some((name, "repeated")),
-        None if fault.is_none() && !PLACE.contains(&&*name) => fault = Some((name, "unknown")),
-        _ => {}
+    walk::children(json::object(object)?, max_depth, |name, value| {
+        match names.iter().position(|known| *known == name) {
+            Some(index) if found[index].replace(value).is_some() => {
+                fault = Some((name, "repeated"))
+            }
+            None if fault.is_none() && !PLACE.contains(&&*name) => fault = Some((name, "unknown")),
+            _ => {}
+        }
     })?;
     match fault {
         None => Ok(found),
@@ -97,10 +111,10 @@ fn bytes<'a>(
     buffer.clear();
     match (not_null(plain), not_null(encoded)) {
         (None, None) => return Ok(None),
-        (Some(plain), None) => json::push_text(buffer, plain)?,
+        (Some(plain), None) => walk::push_text(buffer, plain)?,
         (None, Some(encoded)) => {
             STANDARD
-                .decode_vec(&*json::text(encoded)?, buffer)
+                .decode_vec(&*walk::text(encoded), buffer)
                 .map_err(|cause| bad_data(format!("`{field}_base64` is not base64 ({cause})")))?;
         }
         (Some(_), Some(_)) => {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use ackline_core::{Error, Result, Time, TimeUnit};
+use ackline_table::walk;
 use jiff::{fmt::strtime, tz::Offset};
 
 use crate::{DecodeOptions, bad_data, excerpt, json, listed};
@@ -46,20 +47,21 @@ impl<'a> Fields<'a> {
     }
 
     fn parse<'v>(&self, value: &'v [u8]) -> Result<Found<'v>> {
-        let object = json::checked(value, self.options.max_depth).map_err(|error| {
-            match str::from_utf8(value) {
-                Ok(_) => error,
-                Err(_) => error.remedy("Name the file's encoding with --encoding"),
+        let explain = |error: Error| match value.trim_ascii() {
+            _ if str::from_utf8(value).is_err() => {
+                error.remedy("Name the file's encoding with --encoding")
             }
-        })?;
-        let raw = lookup(object, self.paths.each_ref().map(Option::as_deref)).map_err(|error| {
-            error.remedy(match object.trim_start().starts_with('[') {
-                true => "Turn an array into one object a line, as `jq -c '.[]'` does",
-                false => {
-                    "--key-field and --time-field need one JSON object a line, or --format csv"
-                }
-            })
-        })?;
+            [b'{', .., b'}'] => error,
+            [b'[', ..] => {
+                error.remedy("Turn an array into one object a line, as `jq -c '.[]'` does")
+            }
+            _ => error.remedy(
+                "--key-field and --time-field need one JSON object a line, or --format csv",
+            ),
+        };
+        let object = json::object(value).map_err(explain)?;
+        let paths = self.paths.each_ref().map(Option::as_deref);
+        let raw = walk::lookup(object, paths, self.options.max_depth).map_err(explain)?;
         let mut found = Found::default();
         for (role, path) in self.paths.iter().enumerate() {
             let Some(path) = path else { continue };
@@ -74,9 +76,9 @@ impl<'a> Fields<'a> {
                     return Err(bad_data(format!("{} holds {}", named(), excerpt(nested)))
                         .remedy("Name a field that holds text or a number, as in user.id"));
                 }
-                (KEY, Some(key)) => found.key = Some(json::text(key)?),
+                (KEY, Some(key)) => found.key = Some(walk::text(key)),
                 (_, Some(time)) => {
-                    let time = self.time(&json::text(time)?);
+                    let time = self.time(&walk::text(time));
                     found.time = Some(time.map_err(|error| error.context(named()))?);
                 }
             }
@@ -125,29 +127,9 @@ pub(crate) fn parse_time(text: &str, unit: Option<TimeUnit>) -> Result<Time> {
     Ok(time)
 }
 
-/// The JSON text at each path. A member whose whole name matches wins over a nested one.
-fn lookup<'v>(object: &'v str, paths: [Option<&str>; 2]) -> Result<[Option<&'v str>; 2]> {
-    let mut found = [None; 2];
-    json::members(object, |name, value| {
-        for (path, found) in paths.iter().zip(&mut found) {
-            match path.and_then(|path| path.strip_prefix(&*name)) {
-                Some("") => *found = Some(value),
-                Some(rest)
-                    if found.is_none() && rest.starts_with('.') && value.starts_with('{') =>
-                {
-                    *found =
-                        lookup(value, [Some(&rest[1..]), None]).ok().and_then(|inner| inner[0]);
-                }
-                _ => {}
-            }
-        }
-    })?;
-    Ok(found)
-}
-
 fn absent(named: &str, role: usize, raw: Option<&str>, object: &str) -> Error {
     let mut names = Vec::new();
-    _ = json::members(object, |name, _| names.push(name));
+    _ = walk::children(object, usize::MAX, |name, _| names.push(name));
     bad_data(match raw {
         Some(_) => format!("{named} is empty"),
         None => format!("{named} is missing (the fields here are {})", listed(names)),

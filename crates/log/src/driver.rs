@@ -82,7 +82,12 @@ impl Driver for Log {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { shared_groups: true, dedupe: Ok(()), embedded: true, ..Capabilities::new(Model::Log) }
+        Capabilities {
+            shared_groups: true,
+            dedupe: Ok(()),
+            embedded: true,
+            ..Capabilities::new(Model::Log)
+        }
     }
 
     async fn sink(&self, spec: &SinkSpec) -> Result<Box<dyn Sink>> {

@@ -115,28 +115,44 @@ impl<'a> Scanner<'a> {
 
     /// Appends a member's name to `out`, and passes its colon.
     pub fn name(&mut self, out: &mut Vec<u8>) -> Scan<()> {
+        self.name_with(|piece| out.extend_from_slice(piece)).map(drop)
+    }
+
+    /// Passes a member's name and its colon, and gives the name's JSON text.
+    pub fn raw_name(&mut self) -> Scan<&'a str> {
+        self.name_with(|_| {})
+    }
+
+    fn name_with(&mut self, each: impl FnMut(&[u8])) -> Scan<&'a str> {
         if self.peek() != b'"' {
             return Err(self.expected("a name in double quotes"));
         }
-        self.string(out)?;
+        let start = self.at;
+        self.pieces(each)?;
+        let name = &self.text[start..self.at];
         self.peek();
-        if self.take(b":") { Ok(()) } else { Err(self.expected("`:`")) }
+        if self.take(b":") { Ok(name) } else { Err(self.expected("`:`")) }
     }
 
     /// Appends the string whose quote [`peek`](Self::peek) showed to `out`.
     #[inline]
     pub fn string(&mut self, out: &mut Vec<u8>) -> Scan<()> {
+        self.pieces(|piece| out.extend_from_slice(piece))
+    }
+
+    #[inline]
+    fn pieces(&mut self, mut each: impl FnMut(&[u8])) -> Scan<()> {
         self.at += 1;
         loop {
             let plain = &self.rest()[..plain_length(self.rest())];
-            out.extend_from_slice(plain);
+            each(plain);
             self.at += plain.len();
             match self.byte() {
                 b'"' => {
                     self.at += 1;
                     return Ok(());
                 }
-                b'\\' => out.extend(self.escape()?.encode_utf8(&mut [0; 4]).as_bytes()),
+                b'\\' => each(self.escape()?.encode_utf8(&mut [0; 4]).as_bytes()),
                 _ => return Err(self.expected("a closing quote")),
             }
         }
@@ -222,10 +238,9 @@ impl<'a> Scanner<'a> {
     pub fn value(&mut self, scratch: &mut Vec<u8>) -> Scan<&'a str> {
         self.peek();
         let start = self.at;
-        // The closing bracket of each open container, and above them the string being checked.
+        // The closing bracket of each open container.
         scratch.clear();
         loop {
-            let open = scratch.len();
             let mut entered = false;
             match self.peek() {
                 bracket @ (b'[' | b'{') => {
@@ -233,10 +248,7 @@ impl<'a> Scanner<'a> {
                     entered = self.open(closer)?;
                     scratch.extend(entered.then_some(closer));
                 }
-                b'"' => {
-                    self.string(scratch)?;
-                    scratch.truncate(open);
-                }
+                b'"' => self.pieces(|_| {})?,
                 b't' => self.literal("true")?,
                 b'f' => self.literal("false")?,
                 b'n' => self.literal("null")?,
@@ -248,11 +260,7 @@ impl<'a> Scanner<'a> {
             }
             match scratch.last() {
                 None => return Ok(&self.text[start..self.at]),
-                Some(b'}') => {
-                    let open = scratch.len();
-                    self.name(scratch)?;
-                    scratch.truncate(open);
-                }
+                Some(b'}') => _ = self.raw_name()?,
                 Some(_) => {}
             }
         }
@@ -262,7 +270,7 @@ impl<'a> Scanner<'a> {
 #[cold]
 fn too_deep(limit: usize) -> Fault {
     Fault::new(format!("the JSON is nested deeper than the limit of {limit} levels"))
-        .remedy("Raise max_depth")
+        .remedy("Raise it (--max-depth, max_depth)")
 }
 
 /// How many bytes come before the first quote, backslash or control character.

@@ -19,10 +19,10 @@ fn plain(fault: Fault) -> Error {
 pub fn children<'a>(
     json: &'a str,
     max_depth: usize,
-    mut each: impl FnMut(&[u8], &'a str),
+    mut each: impl FnMut(Cow<'a, str>, &'a str),
 ) -> Result<()> {
     let mut scanner = Scanner::new(json, max_depth);
-    let (mut name, mut scratch) = (Vec::new(), Vec::new());
+    let mut scratch = Vec::new();
     let mut walk = || -> Scan<()> {
         let closer = match scanner.peek() {
             b'{' => b'}',
@@ -31,11 +31,8 @@ pub fn children<'a>(
         };
         let mut more = scanner.open(closer)?;
         while more {
-            if closer == b'}' {
-                name.clear();
-                scanner.name(&mut name)?;
-            }
-            each(&name, scanner.value(&mut scratch)?);
+            let name = if closer == b'}' { scanner.raw_name()? } else { "" };
+            each(text(name), scanner.value(&mut scratch)?);
             more = scanner.more(closer)?;
         }
         scanner.end()
@@ -43,7 +40,33 @@ pub fn children<'a>(
     walk().map_err(plain)
 }
 
+/// The JSON text at each of some dotted paths. A member whose whole name matches wins over a nested
+/// one.
+pub fn lookup<'a, const N: usize>(
+    object: &'a str,
+    paths: [Option<&str>; N],
+    max_depth: usize,
+) -> Result<[Option<&'a str>; N]> {
+    let mut found = [None; N];
+    children(object, max_depth, |name, value| {
+        for (path, found) in paths.iter().zip(&mut found) {
+            match path.and_then(|path| path.strip_prefix(&*name)) {
+                Some("") => *found = Some(value),
+                Some(rest)
+                    if found.is_none() && rest.starts_with('.') && value.starts_with('{') =>
+                {
+                    *found =
+                        lookup(value, [Some(&rest[1..])], max_depth).ok().and_then(|[inner]| inner);
+                }
+                _ => {}
+            }
+        }
+    })?;
+    Ok(found)
+}
+
 /// The content of a JSON string that [`children`] gave, and the JSON text of anything else.
+#[inline]
 pub fn text(json: &str) -> Cow<'_, str> {
     match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         Some(content) if content.contains('\\') => {
@@ -51,4 +74,13 @@ pub fn text(json: &str) -> Cow<'_, str> {
         }
         content => content.unwrap_or(json).into(),
     }
+}
+
+/// Appends what [`text`] gives, with no allocation of its own.
+pub fn push_text(out: &mut Vec<u8>, json: &str) -> Result<()> {
+    if json.starts_with('"') {
+        return Scanner::new(json, 0).string(out).map_err(plain);
+    }
+    out.extend_from_slice(json.as_bytes());
+    Ok(())
 }

@@ -19,16 +19,16 @@ pub(crate) fn rows<'a>(
     mut each: impl FnMut(&[u8], &'a str, Option<Time>),
 ) -> Result<()> {
     walk::children(features, options.max_depth, |channel, list| {
-        let mut add = |_: &[u8], row: &'a str| {
+        let mut add = |row: &'a str| {
             if row.starts_with('{') {
-                each(channel, row, time_of(row, options));
+                each(channel.as_bytes(), row, time_of(row, options));
             }
         };
         // The whole value has been checked by now, so its parts cannot fail.
         if list.starts_with('[') {
-            _ = walk::children(list, options.max_depth, add)
+            _ = walk::children(list, options.max_depth, |_, row| add(row))
         } else {
-            add(b"", list)
+            add(list)
         }
     })
 }

@@ -155,7 +155,7 @@ fn json_rows(text: &str) -> Result<Vec<Vec<&str>>> {
     for item in items {
         let mut cells = Vec::new();
         ackline_table::walk::children(item, 1, |name, cell| {
-            cells.insert(if name == b"start" { 0 } else { cells.len() }, cell.trim_matches('"'));
+            cells.insert(if name == "start" { 0 } else { cells.len() }, cell.trim_matches('"'));
         })?;
         rows.push(cells);
     }

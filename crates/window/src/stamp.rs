@@ -25,29 +25,14 @@ pub(crate) fn json<'a>(record: &RecordRef<'a>) -> Result<&'a str> {
     str::from_utf8(value).map_err(|_| bad("its value is not UTF-8, so it is not JSON"))
 }
 
-/// The JSON text at a path, and the member `features` if that is an object. A member whose whole
-/// name matches wins over a nested one.
+/// The JSON text at a path, and the member `features` if that is an object.
 pub(crate) fn lookup<'a>(
     object: &'a str,
     path: &str,
     max_depth: usize,
 ) -> Result<(Option<&'a str>, Option<&'a str>)> {
-    let (mut found, mut features) = (None, None);
-    walk::children(object, max_depth, |name, value| {
-        match path.as_bytes().strip_prefix(name) {
-            Some([]) => found = Some(value),
-            Some([b'.', ..]) if found.is_none() && value.starts_with('{') => {
-                found = lookup(value, &path[name.len() + 1..], max_depth)
-                    .ok()
-                    .and_then(|inner| inner.0);
-            }
-            _ => {}
-        }
-        if name == b"features" && value.starts_with('{') {
-            features = Some(value);
-        }
-    })?;
-    Ok((found, features))
+    let [found, features] = walk::lookup(object, [Some(path), Some("features")], max_depth)?;
+    Ok((found, features.filter(|features| features.starts_with('{'))))
 }
 
 /// Reads event times, and remembers enough to judge them as a whole.

@@ -7,7 +7,7 @@ fn bad_input_names_its_place_and_keeps_what_came_before() {
         (
             "{\"value\":\"1\"}\n{\"value\":\"2\"}\n{\"value\n{\"value\":\"4\"}\n",
             "-J",
-            "broken JSON",
+            "the JSON ends",
         ),
         (
             "{\"k\":1}\n{\"k\":2}\n{\"j\":3}\n{\"k\":4}\n",

@@ -10,6 +10,7 @@ use std::{
 };
 
 use ackline_core::{Error, RecordRef, Result};
+use ackline_table::walk;
 use tempfile::SpooledTempFile;
 
 use crate::{EncodeOptions, bad_data, excerpt, json, listed};
@@ -73,24 +74,28 @@ impl Printer {
     fn make_row(&mut self, value: Option<&[u8]>) -> Result<()> {
         let no_row = |error: Error| error.remedy("CSV needs JSON objects. -J prints any message");
         let value = value.ok_or_else(|| no_row(bad_data("the value is null")))?;
-        let object = json::checked(value, self.options.max_depth)?;
+        let object = json::object(value).map_err(no_row)?;
         let known = self.names.len();
         self.cells.clear();
         self.cells.resize(known, None);
         let (mut expected, mut fault) = (0, None);
-        let parsed = json::members(object, |name, member| match self.column(&name, expected) {
-            Ok(None) => {}
-            Ok(Some(column)) => {
-                expected = column + 1;
-                let start = member.as_ptr() as usize - object.as_ptr() as usize;
-                if self.cells[column].replace(start..start + member.len()).is_some() {
-                    fault =
-                        Some(no_row(bad_data(format!("the field {} is repeated", excerpt(&name)))));
+        let parsed = walk::children(object, self.options.max_depth, |name, member| {
+            match self.column(&name, expected) {
+                Ok(None) => {}
+                Ok(Some(column)) => {
+                    expected = column + 1;
+                    let start = member.as_ptr() as usize - object.as_ptr() as usize;
+                    if self.cells[column].replace(start..start + member.len()).is_some() {
+                        fault = Some(no_row(bad_data(format!(
+                            "the field {} is repeated",
+                            excerpt(&name)
+                        ))));
+                    }
                 }
+                Err(error) => fault = Some(error),
             }
-            Err(error) => fault = Some(error),
         });
-        if let Some(error) = parsed.err().map(no_row).or(fault) {
+        if let Some(error) = parsed.err().or(fault) {
             self.names.drain(known..).for_each(|name| _ = self.columns.remove(&name));
             return Err(error);
         }
@@ -105,7 +110,7 @@ impl Printer {
                 None | Some("null") => {}
                 Some(string) if string.starts_with('"') => {
                     self.text.clear();
-                    json::push_text(&mut self.text, string)?;
+                    walk::push_text(&mut self.text, string)?;
                     push_cell(&mut self.row, &self.text, &self.options);
                 }
                 Some(other) => push_cell(&mut self.row, other.as_bytes(), &self.options),

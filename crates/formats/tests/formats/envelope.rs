@@ -68,11 +68,11 @@ fn a_broken_envelope_is_named_with_the_cause() {
         (r#"{"value":"v","value":"w"}"#, "`value` is repeated"),
         (r#"{"value":"v","value_base64":"dg=="}"#, "both"),
         (r#"{"value_base64":"*"}"#, "not base64"),
-        (r#"{"value":"\ud800"}"#, "broken JSON"),
+        (r#"{"value":"\ud800"}"#, "a valid escape"),
         (r#"{"value":"v","headers":{"a":"b"}}"#, "is not a list"),
         (r#"{"value":"v","headers":[{"value":"b"}]}"#, "no `name`"),
         (r#"{"value":"v","time":"soon"}"#, "in `time`"),
-        (r#"{"value":"v"#, "broken JSON"),
+        (r#"{"value":"v"#, "a closing quote"),
     ] {
         let outcome =
             from_file(format!("{{\"value\":\"\"}}\n{line}"), Format::Envelope, &Default::default());

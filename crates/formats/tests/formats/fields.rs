@@ -32,8 +32,8 @@ fn a_line_with_no_usable_key_is_named_with_the_cause() {
         (r#"{"ID":1,"n":2}"#, "is missing (the fields here are `ID`, `n`)"),
         (r#"{"id":null}"#, "is empty"),
         (r#"{"id":[1]}"#, "holds `[1]`"),
-        (r#"{"id":1"#, "broken JSON at column 7"),
-        (r#"{"id":1},"#, "broken JSON at column 9"),
+        (r#"{"id":1"#, "the JSON ends where `,` or `}` should be"),
+        (r#"{"id":1},"#, "byte 9 should be the end"),
         (r#"[{"id":1}]"#, "one object a line"),
         ("\x1b[31m", "`\\u{1b}[31m` is not a JSON object"),
     ] {
@@ -41,6 +41,12 @@ fn a_line_with_no_usable_key_is_named_with_the_cause() {
         outcome.fails_with(&["in line 3", cause]);
         assert_eq!(outcome.records.len(), 1);
     }
+}
+
+#[test]
+fn a_line_with_python_s_nan_has_its_key() {
+    let outcome = from_file(r#"{"snr":NaN,"\u0069d":7}"#, Format::Lines, &keyed("id"));
+    assert_eq!(outcome.records[0].key.as_deref(), Some(&b"7"[..]));
 }
 
 #[test]
