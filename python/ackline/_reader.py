@@ -111,7 +111,7 @@ class ReaderSettings:
             config=config,
             retry=retry,
             connect_timeout=connect_timeout,
-            **keywords,
+            **{"config_section": "consumer", **keywords},
         )
         self._settings: dict[str, Any] = {
             "group": group,

@@ -32,13 +32,52 @@ pub struct Handler {
     pub signals: Signals,
 }
 
+fn cannot_run(cause: io::Error) -> HandlerError {
+    HandlerError::Fatal(Error::io("run the --exec command", &cause))
+}
+
+pub fn shell(script: &OsStr) -> Command {
+    let mut command = Command::new("/bin/sh");
+    // In a group of its own, it is spared the Ctrl-C that asks this process to finish up.
+    command.arg("-c").arg(script).process_group(0);
+    command
+}
+
+/// Runs a command to its end, and gives what its exit status means for a handler.
+pub async fn supervise(
+    command: &mut Command,
+    timeout: Option<Duration>,
+    signals: &Signals,
+) -> Result<(), HandlerError> {
+    let mut child = command.spawn().map_err(cannot_run)?;
+    let mut adopted =
+        child.id().and_then(|id| Pid::from_raw(id as i32)).map(|leader| signals.adopt(leader));
+    let status = match timeout {
+        None => child.wait().await,
+        Some(limit) => (tokio::time::timeout(limit, child.wait()).await)
+            .map_err(|_| format!("the command ran past --exec-timeout ({limit:?})"))?,
+    };
+    adopted.iter_mut().for_each(|child| child.exited = true);
+    let status = status.map_err(cannot_run)?;
+    match (status.code(), status.signal()) {
+        (Some(0), _) => Ok(()),
+        // No message is to blame, and every one would end up a dead letter.
+        (Some(code @ (126 | 127)), _) => Err(HandlerError::Fatal(
+            Error::new(
+                ErrorKind::Other,
+                format!("the shell could not find or run a command (exit status {code})"),
+            )
+            .remedy("Check the --exec command. What it was run for is not acked"),
+        )),
+        (Some(code), _) => Err(format!("exit status {code}").into()),
+        (_, signal) => Err(format!("killed by signal {}", signal.unwrap_or(0)).into()),
+    }
+}
+
 impl Handler {
     pub async fn handle(&self, message: Message) -> Result<(), HandlerError> {
-        let cannot_run = |cause| HandlerError::Fatal(Error::io("run the --exec command", &cause));
         let (record, origin) = (message.record(), origin(&message, &self.topics));
-        let mut command = Command::new("/bin/sh");
-        // In a group of its own, it is spared the Ctrl-C that asks this process to finish up.
-        command.arg("-c").arg(&self.command).process_group(0);
+        let mut command = shell(&self.command);
         for (name, value) in self.variables(&record, &origin) {
             let name = format!("ACKLINE_{name}");
             match value {
@@ -54,41 +93,15 @@ impl Handler {
                 _ => command.env_remove(name),
             };
         }
-        let mut child = command
-            .stdin(self.input(record, origin).map_err(cannot_run)?)
-            .spawn()
-            .map_err(cannot_run)?;
-        let mut adopted = child
-            .id()
-            .and_then(|id| Pid::from_raw(id as i32))
-            .map(|leader| self.signals.adopt(leader));
-        let status = match self.timeout {
-            None => child.wait().await,
-            Some(limit) => (tokio::time::timeout(limit, child.wait()).await)
-                .map_err(|_| format!("the command ran past --exec-timeout ({limit:?})"))?,
-        };
-        adopted.iter_mut().for_each(|child| child.exited = true);
-        let status = status.map_err(cannot_run)?;
-        match (status.code(), status.signal()) {
-            (Some(0), _) => Ok(()),
-            // No message is to blame, and every one would end up a dead letter.
-            (Some(code @ (126 | 127)), _) => Err(HandlerError::Fatal(
-                Error::new(
-                    ErrorKind::Other,
-                    format!("the shell could not find or run a command (exit status {code})"),
-                )
-                .remedy("Check the --exec command. The message is not acked"),
-            )),
-            (Some(code), _) => Err(format!("exit status {code}").into()),
-            (_, signal) => Err(format!("killed by signal {}", signal.unwrap_or(0)).into()),
-        }
+        command.stdin(self.input(record, origin).map_err(cannot_run)?);
+        supervise(&mut command, self.timeout, &self.signals).await
     }
 
     fn variables(
         &self,
         record: &RecordRef<'_>,
         origin: &Origin<'_>,
-    ) -> [(&str, Option<Vec<u8>>); 11] {
+    ) -> [(&str, Option<Vec<u8>>); 12] {
         fn text(value: Option<impl ToString>) -> Option<Vec<u8>> {
             value.map(|value| value.to_string().into_bytes())
         }
@@ -105,6 +118,10 @@ impl Handler {
             ("SHARD", text(origin.shard)),
             ("OFFSET", text(origin.offset)),
             ("ATTEMPT", text(origin.attempt)),
+            (
+                "FAIRNESS_KEY",
+                origin.fairness_key.clone().filter(|key| !key.contains(&0)).map(Vec::from),
+            ),
             ("REPLAYED", text(origin.replayed.then_some(1))),
         ]
     }

@@ -152,6 +152,7 @@ pub fn origin<'a>(message: &Message, topics: &'a [String]) -> Origin<'a> {
         shard: mark.map(|mark| mark.shard.number),
         offset: mark.map(|mark| mark.position.offset - 1),
         attempt: Some(message.attempt()),
+        fairness_key: message.fairness_key(),
         replayed: message.consumed_before(),
     }
 }

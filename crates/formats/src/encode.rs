@@ -51,6 +51,8 @@ pub struct Origin<'a> {
     pub offset: Option<u64>,
     /// How often it has been delivered, this time included.
     pub attempt: Option<u32>,
+    /// The key by which a fair queue shares out its deliveries.
+    pub fairness_key: Option<ackline_core::Bytes>,
     /// Its group had acked it before.
     pub replayed: bool,
 }

@@ -64,7 +64,7 @@ impl Parser {
 }
 
 /// What reading adds to an envelope, and writing passes over.
-const PLACE: [&str; 5] = ["topic", "shard", "offset", "attempt", "replayed"];
+const PLACE: [&str; 6] = ["topic", "shard", "offset", "attempt", "fairness_key", "replayed"];
 
 /// The JSON text of each named member. Any other is refused, since it would be dropped.
 fn pick<'a, const N: usize>(
@@ -154,6 +154,9 @@ impl Printer {
             ",\"attempt\":",
             origin.attempt.filter(|attempt| *attempt > 1).map(u64::from),
         );
+        if let Some(key) = &origin.fairness_key {
+            push_bytes(out, ",\"fairness_key", Some(key));
+        }
         if origin.replayed {
             out.extend_from_slice(b",\"replayed\":true");
         }

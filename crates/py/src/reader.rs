@@ -128,6 +128,11 @@ impl Reader {
         Self(Owned::new(Open { reader, origin, entry, steps: AtomicU32::new(0) }))
     }
 
+    /// For another module that takes and acks messages itself.
+    pub fn engine(&self) -> PyResult<(ackline::Reader, Arc<Origin>)> {
+        Ok((self.acking()?, self.0.data().origin.clone()))
+    }
+
     fn live(&self) -> PyResult<ackline::Reader> {
         let open = self.0.get()?;
         open.origin.require_open().map(|()| open.reader.clone())

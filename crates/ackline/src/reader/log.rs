@@ -276,6 +276,12 @@ impl Fetcher<'_> {
     /// still come to us.
     async fn judge_the_end(&mut self) -> Result<()> {
         let (reader, plan) = (self.reader, self.reader.plan());
+        if self.source.has_ended() {
+            if std::mem::replace(&mut reader.state.lock().fetched, Extent::All) != Extent::All {
+                reader.readable.notify_waiters();
+            }
+            return Ok(());
+        }
         let (Some(end), true) = (&plan.end, self.assigned) else { return Ok(()) };
         let reached = |places: &Places| {
             places

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use ackline_core::{Batch, Error, ErrorKind, Headers, Mark, RecordRef, Result, Time};
+use ackline_core::{Batch, Bytes, Error, ErrorKind, Headers, Mark, RecordRef, Result, Time};
 
 use super::{
     Shared,
@@ -146,6 +146,11 @@ impl Message {
         self.handout.chunk.deliveries.get(self.chunk_row())?.id.as_deref()
     }
 
+    /// The key by which a fair queue shares out its deliveries.
+    pub fn fairness_key(&self) -> Option<Bytes> {
+        self.handout.chunk.deliveries.get(self.chunk_row())?.fairness_key.clone()
+    }
+
     /// The cursor after it, and after all that this reader handed over before it, on a log but for
     /// a shared group. If
     /// messages are handled out of order, store [`Reader::checkpoint`](crate::Reader::checkpoint).
@@ -195,6 +200,18 @@ impl Message {
         if !chunk.settled.get(row) && chunk.nacked.set(row..row + 1) == 1 && !self.in_runner {
             self.handout.reader.redeliver(self, delay);
         }
+    }
+
+    /// Says why it failed, for the nack that follows: `message.because("no stock").nack()`. A queue
+    /// that takes reasons is told, and in a run it is the cause that a dead letter records.
+    pub fn because(&self, reason: &str) -> &Self {
+        self.handout.chunk.reasons.lock().insert(self.chunk_row(), reason.into());
+        self
+    }
+
+    /// Takes back what [`because`](Self::because) said.
+    pub(crate) fn take_reason(&self) -> Option<Arc<str>> {
+        self.handout.chunk.reasons.lock().remove(&self.chunk_row())
     }
 
     /// Where it is, in words, as errors name it.
@@ -325,6 +342,14 @@ impl MessageBatch {
             from = row + 1;
         }
         self.handout.ack(from..self.rows.end);
+    }
+
+    /// Says why they failed, as [`Message::because`] does.
+    pub fn because(&self, reason: &str) -> &Self {
+        let reason = Arc::<str>::from(reason);
+        let rows = self.rows.clone().map(|row| (self.handout.chunk_row(row), reason.clone()));
+        self.handout.chunk.reasons.lock().extend(rows);
+        self
     }
 
     /// Nacks every message that was not acked. They come again in order.

@@ -100,6 +100,11 @@ impl State {
     }
 }
 
+/// Where a queue cannot delay a release, the engine holds the message for as long.
+fn longest_delay(lease: &Lease) -> Duration {
+    if lease.max_delay.is_zero() { lease.max_hold } else { lease.max_delay }
+}
+
 impl Shared {
     pub fn new(stream: &Stream, options: ReaderOptions) -> Self {
         let mut ledger = Ledger::default();
@@ -200,7 +205,7 @@ impl Shared {
     ) -> usize {
         let release = release.zip(self.lease.get()).map(|(delay, lease)| {
             // Releases share a request only if their delays are equal, and queues count in seconds.
-            Duration::from_secs(delay.as_secs_f64().round() as u64).min(lease.max_delay)
+            Duration::from_secs(delay.as_secs_f64().round() as u64).min(longest_delay(lease))
         });
         let mut state = self.state.lock();
         let fresh = rows.filter(|row| state.leases.settle(chunk, *row, release)).count();
@@ -221,7 +226,7 @@ impl Shared {
         if let Some(lease) = leased {
             self.settle(&message.handout.chunk, std::iter::once(message.chunk_row()), Some(delay));
             let mut state = self.state.lock();
-            state.active_at = state.active_at.max(wait::after(delay.min(lease.max_delay)));
+            state.active_at = state.active_at.max(wait::after(delay.min(longest_delay(lease))));
         } else {
             let retries = message.retries + 1;
             message.handout.chunk.note_retry(message.chunk_row(), retries);

@@ -194,7 +194,7 @@ enum Scope {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Skipped {
+pub enum Skipped {
     Ack,
     Release,
 }
