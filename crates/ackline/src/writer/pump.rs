@@ -1,12 +1,13 @@
 //! The task that sends a writer's messages. It owns every call of the sink, so that nothing a
 //! caller cancels can cut one short.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, task::Poll};
+use std::{ops::Range, panic::AssertUnwindSafe, sync::Arc, task::Poll};
 
 use ackline_core::{
     Batch, Error, ErrorClass, ErrorKind, Fate, Order, Outcomes, Result, SendContext,
 };
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::{
@@ -134,7 +135,7 @@ async fn deliver(writer: &Shared, request: Request) -> Ended {
     let mut settled = Vec::new();
     loop {
         let context = SendContext { writer: writer.id, sequences: &sequences, deadline };
-        let outcomes = (attempts.attempt(send(writer, &batch, &context)).await)
+        let outcomes = (attempts.attempt(sift(writer, &batch, &context)).await)
             .unwrap_or_else(|error| Outcomes::all(batch.len(), Fate::Failed(error)));
         if !outcomes.runs().iter().any(|run| matches!(run.1, Fate::Failed(_))) {
             settled.push((sequences, outcomes));
@@ -188,6 +189,58 @@ async fn deliver(writer: &Shared, request: Request) -> Ended {
         }
         doubts = again.iter().map(|(_, doubt)| *doubt).collect();
     }
+}
+
+/// Sends a batch once. A back end may refuse all of it for one message, or for their joint size.
+/// Halving it then finds those at fault, so that their neighbours do not become dead letters.
+async fn sift(writer: &Shared, batch: &Batch, context: &SendContext<'_>) -> Result<Outcomes> {
+    let divisible = |error: &Error, count: usize| {
+        count > 1 && error.is_about_the_message() && writer.limits.order != Order::Pipelined
+    };
+    match send(writer, batch, context).await {
+        Err(error) if divisible(&error, batch.len()) => {}
+        result => return result,
+    }
+    let ordered = match writer.limits.order {
+        Order::KeyPerBatch => batch.get(0).key.is_some(),
+        Order::MessagePerKey => false,
+        Order::AsSent | Order::Pipelined => writer.limits.max_in_flight == 1,
+    };
+    let halves = |rows: Range<usize>| {
+        let middle = rows.start + rows.len() / 2;
+        [middle..rows.end, rows.start..middle]
+    };
+    let (mut parts, mut outcomes) = (Vec::from(halves(0..batch.len())), Outcomes::default());
+    while let Some(rows) = parts.pop() {
+        if Instant::now() >= context.deadline {
+            let text = "time ran out in the search for the message that the back end refuses";
+            let error = Error::new(ErrorKind::Transient, text);
+            outcomes.push(batch.len() - rows.start, Fate::Failed(error));
+            break;
+        }
+        let part: Batch = rows.clone().map(|row| batch.get(row)).collect();
+        let context = SendContext { sequences: &context.sequences[rows.clone()], ..*context };
+        let sent = match send(writer, &part, &context).await {
+            Err(error) if divisible(&error, rows.len()) => {
+                parts.extend(halves(rows));
+                continue;
+            }
+            sent => sent.unwrap_or_else(|error| Outcomes::all(rows.len(), Fate::Failed(error))),
+        };
+        sent.runs().iter().for_each(|(count, fate)| outcomes.push(*count, fate.clone()));
+        let unsent = sent.runs().iter().find_map(|run| match &run.1 {
+            Fate::Failed(error) if !error.is_about_the_message() => Some(error.clone().not_sent()),
+            Fate::Failed(_) if ordered => {
+                Some(Error::new(ErrorKind::HeldBack, "a message that it must follow was refused"))
+            }
+            _ => None,
+        });
+        if let Some(error) = unsent {
+            outcomes.push(batch.len() - rows.end, Fate::Failed(error));
+            break;
+        }
+    }
+    Ok(outcomes)
 }
 
 /// One call of the sink. A driver that panics or miscounts has confirmed nothing.

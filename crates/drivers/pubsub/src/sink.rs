@@ -1,6 +1,6 @@
 //! Publishing.
 
-use std::{borrow::Cow, ops::Range};
+use std::borrow::Cow;
 
 use ackline_attributes::{BodyRule, Rules, encode, key_label};
 use ackline_core::{
@@ -8,7 +8,6 @@ use ackline_core::{
     SendContext, Sink, async_trait,
 };
 use gcloud_googleapis::pubsub::v1::{PublishRequest, PubsubMessage};
-use tokio::time::Instant;
 use tonic::Code;
 
 use crate::{
@@ -105,12 +104,6 @@ impl Publisher {
         }
         Ok(())
     }
-
-    async fn publish_rows(&self, batch: &Batch, rows: Range<usize>) -> Result<(), Failure> {
-        let values = batch.parts().values.data();
-        let messages: Result<_> = rows.map(|row| self.message(batch.get(row), values)).collect();
-        self.publish(messages?).await
-    }
 }
 
 /// Refuses a topic that would confirm messages and keep them for nobody.
@@ -187,37 +180,10 @@ impl Sink for Publisher {
     }
 
     /// One message that breaks the topic's schema fails its whole request, which then stores nothing.
-    /// Halving the request finds that message, so that its neighbours do not share its fate.
-    async fn send(&self, batch: &Batch, context: &SendContext<'_>) -> Result<Outcomes> {
-        let ordered = self.ordering && batch.iter().next().is_some_and(|first| first.key.is_some());
-        let mut outcomes = Outcomes::default();
-        let mut parts = Vec::from_iter(Some(0..batch.len()));
-        while let Some(rows) = parts.pop() {
-            let Err(Failure { mut error, .. }) = self.publish_rows(batch, rows.clone()).await
-            else {
-                outcomes.push(rows.len(), Fate::Stored(None));
-                continue;
-            };
-            if error.kind() == ErrorKind::Rejected && rows.len() > 1 {
-                if Instant::now() < context.deadline {
-                    let middle = rows.start + rows.len() / 2;
-                    parts.extend([middle..rows.end, rows.start..middle]);
-                    continue;
-                }
-                // Out of time. A refusal would send the good ones among these to the dead letters.
-                error = Error::new(ErrorKind::Transient, error.message());
-            }
-            outcomes.push(rows.len(), Fate::Failed(error.clone()));
-            let unsent = match error.kind() == ErrorKind::Rejected {
-                true if !ordered => continue,
-                true => {
-                    Error::new(ErrorKind::HeldBack, "an earlier message with its key was refused")
-                }
-                false => Error::new(error.kind(), error.message()),
-            };
-            outcomes.push(batch.len() - rows.end, Fate::Failed(unsent));
-            break;
-        }
-        Ok(outcomes)
+    async fn send(&self, batch: &Batch, _context: &SendContext<'_>) -> Result<Outcomes> {
+        let values = batch.parts().values.data();
+        let messages: Result<_> = batch.iter().map(|record| self.message(record, values)).collect();
+        self.publish(messages?).await?;
+        Ok(Outcomes::all(batch.len(), Fate::Stored(None)))
     }
 }

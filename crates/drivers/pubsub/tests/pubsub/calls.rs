@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ackline::{
-    ErrorClass, ErrorKind, Record,
+    ErrorClass, ErrorKind, Record, Stream, WriterOptions,
     driver::{Budget, QueueEvent, Settle},
 };
 use serde_json::json;
@@ -140,9 +140,11 @@ async fn a_message_that_the_topic_refuses_fails_alone_and_holds_back_only_its_ke
     front.rule(
         json!({"method": "Publish", "code": "INVALID_ARGUMENT", "times": -1, "holding": "BAD"}),
     );
-    let sink = sink(&place.topic(&front.option())).await.unwrap();
+    let stream = Stream::new(&place.topic(&front.option())).unwrap();
+    let writer = stream.writer(WriterOptions::default()).await.unwrap();
     let kinds = async |records: &[Record]| -> Vec<_> {
-        send(&*sink, records).await.into_iter().map(|error| Some(error?.kind())).collect()
+        let receipts = writer.send_many(records.to_vec()).await.unwrap_err().receipts;
+        receipts.iter().map(|receipt| Some(receipt.error()?.kind())).collect()
     };
     let (rejected, held) = (Some(ErrorKind::Rejected), Some(ErrorKind::HeldBack));
     let keyless = ["1", "BAD", "2", "3", "BAD"].map(Record::new);

@@ -13,8 +13,8 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use ackline::{
     Batch, CreateSpec, Message, Reader, Record, Result, Stream,
     driver::{
-        Budget, Delivery, Driver, Fate, QueueEvent, QueueSource, SendContext, Sink, SinkSpec,
-        Source, SourceSpec,
+        Budget, Delivery, Driver, Fate, Outcomes, QueueEvent, QueueSource, SendContext, Sink,
+        SinkSpec, Source, SourceSpec,
     },
 };
 use tokio::time::{Instant, timeout};
@@ -47,7 +47,8 @@ async fn source(address: &str) -> Result<Box<dyn QueueSource>> {
 async fn send(sink: &dyn Sink, records: &[Record]) -> Vec<Option<ackline::Error>> {
     let batch: Batch = records.iter().collect();
     let context = SendContext { writer: 0, sequences: &[], deadline: Instant::now() + PATIENCE };
-    let outcomes = sink.send(&batch, &context).await.unwrap();
+    let outcomes = (sink.send(&batch, &context).await)
+        .unwrap_or_else(|error| Outcomes::all(batch.len(), Fate::Failed(error)));
     let fates = outcomes.runs().iter().flat_map(|(count, fate)| vec![fate.clone(); *count]);
     fates.map(|fate| if let Fate::Failed(error) = fate { Some(error) } else { None }).collect()
 }
