@@ -54,6 +54,9 @@ fn with_note(received: &Received<'_>, batch: &mut BatchBuilder) -> Option<()> {
     for part in (1..).map_while(|index| take(&note::part_name(index))) {
         text.to_mut().extend_from_slice(part);
     }
+    if !text.starts_with(b"{") {
+        text = BASE64_STANDARD.decode(&text).map_or(text, Cow::Owned);
+    }
     let note: Note = serde_json::from_slice(&text).ok().filter(|note| *note != Note::default())?;
 
     let mut packed = Vec::new();

@@ -84,6 +84,7 @@ pub fn encode<'a>(record: RecordRef<'a>, rules: &Rules) -> Result<Encoded<'a>> {
             return Ok(Encoded { body, attributes });
         }
         let text = serde_json::to_string(&note).expect("a note holds only strings and lists");
+        let text = if (rules.value)(&text) { text } else { BASE64_STANDARD.encode(text) };
         let parts = split(text, rules.max_value_bytes);
         if attributes.len() + parts.len() <= rules.max_attributes {
             attributes.extend((0..).map(note::part_name).zip(parts.into_iter().map(Cow::Owned)));

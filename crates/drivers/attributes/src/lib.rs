@@ -13,7 +13,7 @@
 //! A key, name or value is a string or `{"base64": …}`, and a value may be `null`. Without
 //! `headers`, the headers are the attributes in order of name. A note that is too long for one
 //! attribute goes on in `ackline.1`, `ackline.2` and so forth. A header with one of those names
-//! travels inside the note.
+//! travels inside the note. Where an attribute cannot hold JSON, the note is in base64.
 
 mod decode;
 mod encode;

@@ -26,7 +26,7 @@ pub fn rules(service: Service, fifo: bool) -> Rules {
         max_attributes: 10,
         max_value_bytes: usize::MAX,
         name: is_attribute_name,
-        value: is_text,
+        value: if service == Service::Sns { suits_filters } else { is_text },
         // Not every kind of subscriber is told a topic's group.
         carries_key: if fifo && service == Service::Sqs { is_group } else { |_| false },
         body: BodyRule::Text { allowed: is_text, ambiguous: envelope::may_be_one },
@@ -54,6 +54,12 @@ fn is_text(text: &str) -> bool {
     let suspect = |found, byte| found | (byte < b' ') | (byte == 0xef);
     let allowed = |c| matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..);
     !text.is_empty() && (!text.bytes().fold(false, suspect) || text.chars().all(allowed))
+}
+
+/// SNS confirms a message whose attribute holds JSON or a tab, and then withholds it from each
+/// subscription that has a filter policy, as having invalid attributes.
+fn suits_filters(value: &str) -> bool {
+    is_text(value) && !value.bytes().any(|byte| matches!(byte, ..b' ' | b'"' | b'\\'))
 }
 
 fn is_attribute_name(name: &str) -> bool {

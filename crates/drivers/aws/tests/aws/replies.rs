@@ -365,3 +365,57 @@ async fn a_long_poll_leases_briefly_and_hands_out_only_what_got_its_full_lease()
     let set: Vec<_> = server.requests(CHANGE).iter().map(|x| lease(&x.entries()[0])).collect();
     assert_eq!((asked, set), (vec![3, 30, 3, 30], vec![30, 0, 30]));
 }
+
+/// As when the queue's size limit may not be read, or was lowered since.
+#[tokio::test]
+async fn a_request_that_is_refused_whole_for_its_size_fails_only_a_message_that_is_too_large() {
+    let mut flaky = once("MessageBody", "8");
+    let server = Responder::start(on(SEND, move |request| {
+        let size = |entry: &Value| entry["MessageBody"].as_str().unwrap().len();
+        Some(match request.entries().iter().map(size).sum::<usize>() {
+            ..=3 => request.settle(&mut flaky),
+            _ => Reply::sqs_error(400, "BatchRequestTooLong", ""),
+        })
+    }))
+    .await;
+    for (address, failed) in [
+        ("sqs://q", vec![(4, ErrorKind::TooLarge)]),
+        (
+            "sqs://q.fifo?strict_order=false",
+            (4..10)
+                .map(|n| (n, if n == 4 { ErrorKind::TooLarge } else { ErrorKind::HeldBack }))
+                .collect(),
+        ),
+    ] {
+        let mut records: Vec<_> = numbered(10).collect();
+        records[4] = "large".into();
+        let writer = server.stream(address).writer(WriterOptions::default()).await.unwrap();
+        let receipts = soon(writer.send_many(records)).await.unwrap_err().receipts;
+        let kinds = receipts.iter().enumerate().filter_map(|(n, x)| Some((n, x.error()?.kind())));
+        assert_eq!(kinds.collect::<Vec<_>>(), failed, "{address}");
+    }
+    // Each part keeps its messages' own dedupe ids.
+    let requests = server.requests(SEND);
+    let ids: HashSet<_> = (requests.iter().flat_map(Request::entries))
+        .filter_map(|x| Some((x["MessageDeduplicationId"].as_str()?, x["MessageBody"].as_str()?)))
+        .collect();
+    assert_eq!(ids.len(), 10);
+}
+
+#[tokio::test]
+async fn no_attribute_is_published_that_would_hide_its_message_from_a_filter() {
+    let stored = "<Successful><member><Id>0</Id></member></Successful>";
+    let server =
+        Responder::start(on("PublishBatch", |_| Some(Reply::xml("PublishBatch", stored)))).await;
+    let record = Record::new("a").key("k").header("plain", "é 1").header("tab", "a\tb");
+    write(&server.stream(&format!("{TOPIC}?allow_no_subscription=true")), &[record]).await;
+    let form = &server.requests("PublishBatch")[0].body;
+    let field = |number, name| {
+        let entry = "PublishBatchRequestEntries.member.1.MessageAttributes.entry";
+        form[format!("{entry}.{number}.{name}")].as_str().unwrap()
+    };
+    let names = sorted(vec![field(1, "Name").into(), field(2, "Name").into()]);
+    assert_eq!(names, ["ackline", "plain"]);
+    assert!(!form.to_string().contains("entry.3"));
+    assert!((1..=2).all(|n| !field(n, "Value.StringValue").contains(['"', '\\', '\t'])));
+}
