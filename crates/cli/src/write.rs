@@ -13,7 +13,8 @@ use std::{
 };
 
 use ackline::{
-    Error, ErrorClass, ErrorKind, PendingBatch, Result, Writer, WriterStats, driver::Positions,
+    Error, ErrorClass, ErrorKind, Model, PendingBatch, Result, Writer, WriterStats,
+    driver::Positions,
 };
 use ackline_formats::{DecodeOptions, Decoded, Format};
 use rustix::fs::FileType;
@@ -28,8 +29,9 @@ use crate::{
 
 /// Each batch costs the embedded log a sync, so it gets the largest that it takes.
 const EMBEDDED_BATCH: usize = 4 << 20;
-/// A few batches keep a local disk busy. More would only touch fresh memory.
-const EMBEDDED_BUFFER: usize = 16 << 20;
+/// A few batches keep a disk or a broker busy, and more would only touch fresh memory. A queue may
+/// need to see further ahead, to fill its requests key by key.
+const LOG_BUFFER: usize = 16 << 20;
 /// How long to wait, after a signal, for input that was read and is still being parsed.
 const PARSE_GRACE: Duration = Duration::from_millis(100);
 /// How long to go on reading after a failure, only to count what is not written.
@@ -39,8 +41,10 @@ pub async fn run(args: Write, session: &Session) -> Outcome {
     let stream = args.backend.writing(&args.stream)?;
     let (mut options, mut decode_options) =
         (args.sending.options(&args.limits)?, args.decode_options());
+    if stream.capabilities().model == Model::Log {
+        options.buffer = args.limits.buffer.unwrap_or(LOG_BUFFER);
+    }
     if stream.capabilities().embedded {
-        options.buffer = args.limits.buffer.unwrap_or(EMBEDDED_BUFFER);
         decode_options.batch_bytes = EMBEDDED_BATCH;
     }
     decode_options.batch_bytes = decode_options.batch_bytes.min(options.buffer);

@@ -5,6 +5,7 @@ mod command;
 mod everyday;
 mod failover;
 mod interop;
+mod memory;
 mod outages;
 #[path = "../../../drivers/kafka/tests/kafka/server.rs"]
 mod server;

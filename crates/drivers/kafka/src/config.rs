@@ -31,7 +31,7 @@ const REFRESH_MS: u64 = 10_000;
 
 /// The most that one fetch brings. Each message takes several hundred bytes beside its own once it is
 /// parsed, and more once it is decompressed, so librdkafka's 50 MiB can grow to gigabytes.
-const FETCH_BYTES: u64 = 1 << 20;
+pub const FETCH_BYTES: u64 = 1 << 20;
 
 impl Config {
     pub fn new(address: Address) -> Result<Self> {
@@ -161,6 +161,10 @@ impl Config {
     /// The user's own limit on a message.
     pub fn max_message(&self) -> Option<usize> {
         self.number("message.max.bytes").map(|bytes| bytes as usize)
+    }
+
+    pub fn fixes_fetch_size(&self) -> bool {
+        self.get("fetch.max.bytes").is_some()
     }
 
     pub fn compresses(&self) -> bool {

@@ -55,6 +55,10 @@ pub fn classify(failure: &Failure) -> Error {
         | UnknownBroker
         | UnknownPartition
         | UnknownTopicId
+        | InconsistentTopicId
+        | ListenerNotFound
+        | PreferredLeaderNotAvailable
+        | EligibleLeadersNotAvailable
         | BrokerDestroy
         | DestroyBroker
         | RebootstrapRequired
@@ -63,6 +67,9 @@ pub fn classify(failure: &Failure) -> Error {
         | Outdated
         | WaitCache
         | Retry => error(Kind::Transient, "the cluster is not ready"),
+        // Any exception in the broker, such as a failed read from tiered storage. It can come after
+        // a batch was appended.
+        Unknown => error(Kind::Transient, "the broker failed").in_doubt(),
         WaitingForCoordinator
         | CoordinatorLoadInProgress
         | CoordinatorNotAvailable
@@ -92,10 +99,12 @@ pub fn classify(failure: &Failure) -> Error {
             error(Kind::TooLarge, "a message is too large")
                 .remedy("Raise the topic's max.message.bytes, or send smaller messages")
         }
-        InvalidRecord | InvalidDifferentRecord | InvalidTimestamp | UnsupportedCompressionType => {
+        InvalidRecord | InvalidDifferentRecord | InvalidTimestamp => {
             error(Kind::Rejected, "the broker refused the batch")
         }
         BadMessage | BadCompression | InvalidMessage => error(Kind::Corrupt, "a batch is damaged"),
+        UnsupportedCompressionType => error(Kind::Unsupported, "the broker cannot do this")
+            .remedy("Choose another compression.type"),
         InvalidArgument
         | InvalidTopic
         | InvalidGroupId
@@ -171,6 +180,6 @@ mod tests {
 
     #[test]
     fn an_unknown_failure_is_permanent() {
-        assert_eq!(kind(Code::Unknown, "server error"), ErrorKind::Other);
+        assert_eq!(kind(Code::InvalidRequest, "server error"), ErrorKind::Other);
     }
 }

@@ -11,7 +11,9 @@ use ackline_core::Time;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Code, Failure, Outcome, Owned, Reason, Reports, c_string, slice, sys, text};
+use super::{
+    Code, Failure, IS_CHECKED_SERIES, Outcome, Owned, Reason, Reports, c_string, slice, sys, text,
+};
 
 /// What a client is made with. It holds secrets, so it has no `Debug`.
 #[derive(Clone, Default)]
@@ -66,6 +68,7 @@ struct Context {
     /// Set once no broker can be reached, or one refuses us.
     trouble: watch::Sender<Option<Failure>>,
     metadata_answers: AtomicU64,
+    fetched_bytes: AtomicU64,
 }
 
 struct Conf(Owned<sys::rd_kafka_conf_t>);
@@ -142,6 +145,7 @@ impl Client {
             last_failure: Mutex::default(),
             trouble: watch::Sender::default(),
             metadata_answers: AtomicU64::new(0),
+            fetched_bytes: AtomicU64::new(0),
         });
         let mut reason = Reason::new();
         // SAFETY: the context outlives the client, which on success takes the configuration.
@@ -196,6 +200,32 @@ impl Client {
     /// How many answers about topics and leaders have come. Each is counted before it takes effect.
     pub fn metadata_answers(&self) -> u64 {
         self.handle().context.metadata_answers.load(SeqCst)
+    }
+
+    /// The bytes of all answers to fetches, but for those too small to have held much.
+    pub fn fetched_bytes(&self) -> u64 {
+        self.handle().context.fetched_bytes.load(SeqCst)
+    }
+
+    /// Changes `fetch.max.bytes` for later fetches. librdkafka has no call for that, and documents a
+    /// running client's settings as read-only, so it is done only on the series that was checked.
+    pub fn limit_fetches(&self, bytes: u64) {
+        let Ok(value) = c_string(&bytes.to_string()) else { return };
+        if *IS_CHECKED_SERIES {
+            // SAFETY: in that series the call stores one aligned `int` and sets a bit that is set
+            // already. A broker's thread reads the `int` once for each request, and either value will do.
+            unsafe {
+                let (conf, name) = (sys::rd_kafka_conf(self.ptr()).cast_mut(), c"fetch.max.bytes");
+                let mut reason = Reason::new();
+                sys::rd_kafka_conf_set(
+                    conf,
+                    name.as_ptr(),
+                    value.as_ptr(),
+                    reason.ptr(),
+                    Reason::SIZE,
+                );
+            }
+        }
     }
 
     /// Why a connection last failed.
@@ -304,10 +334,15 @@ unsafe extern "C" fn on_answer(
     _error: sys::rd_kafka_resp_err_t,
     context: *mut c_void,
 ) -> sys::rd_kafka_resp_err_t {
+    const FETCH: i16 = 1;
     const METADATA: i16 = 3;
-    if request == METADATA && size > 0 {
-        // SAFETY: the opaque pointer is the client's context.
-        unsafe { &*context.cast::<Context>() }.metadata_answers.fetch_add(1, SeqCst);
+    // SAFETY: the opaque pointer is the client's context.
+    let context = unsafe { &*context.cast::<Context>() };
+    match request {
+        METADATA if size > 0 => _ = context.metadata_answers.fetch_add(1, SeqCst),
+        // An idle reader's empty answers would pass for messages that do not grow.
+        FETCH if size >= 16 << 10 => _ = context.fetched_bytes.fetch_add(size as u64, SeqCst),
+        _ => {}
     }
     sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR
 }

@@ -182,6 +182,12 @@ impl Consumer {
         messages
     }
 
+    /// How many messages have been fetched and not taken.
+    pub fn waiting(&self) -> usize {
+        // SAFETY: the queue is live.
+        unsafe { sys::rd_kafka_queue_length(self.messages.ptr()) }
+    }
+
     /// Resolves once there may be messages, after [`take`](Self::take) has found none.
     pub async fn messages_ready(&self) {
         self.messages.filled().await;

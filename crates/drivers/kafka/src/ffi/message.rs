@@ -3,20 +3,14 @@
 use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
-use std::sync::LazyLock;
 
 use ackline_core::{Headers, Time};
 
-use super::{Code, Failure, Outcome, slice, sys, text};
+use super::{Code, Failure, IS_CHECKED_SERIES, Outcome, slice, sys, text};
 
 /// A message, or an error in its place. It cannot outlive its consumer.
 #[repr(transparent)]
 pub struct Message<'a>(NonNull<sys::rd_kafka_message_t>, PhantomData<&'a ()>);
-
-/// Whether librdkafka is of the series that is known to leave a value in place in its record.
-static VALUES_STAY_IN_PLACE: LazyLock<bool> =
-    // SAFETY: it returns a constant.
-    LazyLock::new(|| unsafe { sys::rd_kafka_version() } >> 16 == 0x02_10);
 
 impl Message<'_> {
     #[inline]
@@ -94,7 +88,7 @@ impl Message<'_> {
         // record goes on after it with the number of headers, which the broker has checked.
         let none = epoch >= 0
             && raw.len > 0
-            && *VALUES_STAY_IN_PLACE
+            && *IS_CHECKED_SERIES
             && unsafe { *raw.payload.cast::<u8>().add(raw.len) } == 0;
         if none { Ok(()) } else { self.parse_headers(packed) }
     }

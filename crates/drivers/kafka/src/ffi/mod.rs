@@ -17,6 +17,7 @@ mod queue;
 
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::NonNull;
+use std::sync::LazyLock;
 
 pub use admin::{Member, NewTopic, Offsets, TopicDescription};
 pub use client::{Client, Role, Settings, Token, check_setting};
@@ -26,6 +27,11 @@ pub use message::Message;
 pub use producer::{Hash, Producer, Report, Reports};
 use rdkafka::bindings as sys;
 pub use rdkafka::types::RDKafkaErrorCode as Code;
+
+/// Whether librdkafka is of the series whose source was checked for what its interface does not promise.
+static IS_CHECKED_SERIES: LazyLock<bool> =
+    // SAFETY: it returns a constant.
+    LazyLock::new(|| unsafe { sys::rd_kafka_version() } >> 16 == 0x02_10);
 
 /// An error as librdkafka reports it.
 #[derive(Clone, Debug)]

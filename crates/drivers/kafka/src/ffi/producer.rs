@@ -173,7 +173,13 @@ impl Iterator for Reports<'_> {
                 || sys::rd_kafka_message_status(message) != RD_KAFKA_MSG_STATUS_NOT_PERSISTED;
             let result = match Failure::check_with(message.err, detail) {
                 Ok(()) => Ok(message.offset),
-                Err(failure) => Err((failure, in_doubt())),
+                Err(mut failure) => {
+                    // An event gives all its messages the batch's code, so only the text tells.
+                    if failure.text.contains("because it was part of a batch") {
+                        failure.code = Code::InvalidDifferentRecord;
+                    }
+                    Err((failure, in_doubt()))
+                }
             };
             Some(Report { tag: message._private.addr(), result })
         }

@@ -12,12 +12,11 @@ use crate::ffi::{Code, Failure, Report};
 pub enum State {
     /// At this offset, which is negative if the broker did not tell it.
     Stored(i64),
-    /// It is of the batch whose failure ended the pipeline.
-    Refused {
-        in_doubt: bool,
-    },
+    /// It is of the batch whose failure ended the pipeline, and the broker did not blame another.
+    Refused { in_doubt: bool },
     /// Handed to librdkafka, with no report yet.
     Submitted,
+    /// Not sent, or refused for the fault of another message in its batch.
     NotSent,
 }
 
@@ -28,6 +27,8 @@ pub struct Ledger {
     next_tag: usize,
     /// What ended the pipeline. From then on nothing is entered.
     failure: Option<Failure>,
+    /// How many messages were refused with it.
+    refused: usize,
 }
 
 struct Run {
@@ -39,6 +40,10 @@ struct Run {
 impl Ledger {
     pub fn failure(&self) -> Option<&Failure> {
         self.failure.as_ref()
+    }
+
+    pub fn refused(&self) -> usize {
+        self.refused
     }
 
     /// Enters `count` messages, at least one. It gives the tag of the first, unless the pipeline has
@@ -56,7 +61,7 @@ impl Ledger {
     }
 
     pub fn record(&mut self, reports: impl Iterator<Item = Report>) {
-        let (mut reports, mut failure) = (reports.peekable(), None);
+        let (mut reports, mut failure, mut consequence) = (reports.peekable(), None, None);
         while let Some(tag) = reports.peek().map(|report| report.tag) {
             // Only a ledger that has failed has forgotten a tag.
             let Some((&first, run)) = self.runs.range_mut(..=tag).next_back() else { return };
@@ -68,11 +73,16 @@ impl Ledger {
                     Ok(offset) => State::Stored(offset),
                     // These follow a failure, and say nothing of the message itself.
                     Err((cause, _)) if matches!(cause.code, Code::PurgeQueue | Code::Fatal) => {
-                        failure.get_or_insert(cause);
+                        consequence.get_or_insert(cause);
                         State::Submitted
+                    }
+                    Err((cause, in_doubt)) if cause.code == Code::InvalidDifferentRecord => {
+                        consequence.get_or_insert(cause);
+                        if in_doubt { State::Submitted } else { State::NotSent }
                     }
                     Err((cause, in_doubt)) => {
                         failure.get_or_insert(cause);
+                        self.refused += 1;
                         State::Refused { in_doubt }
                     }
                 };
@@ -81,7 +91,7 @@ impl Ledger {
                 self.runs.remove(&first).into_iter().for_each(Run::finish);
             }
         }
-        if let Some(failure) = failure {
+        if let Some(failure) = failure.or(consequence) {
             self.fail(failure);
         }
     }
@@ -114,7 +124,7 @@ impl State {
             Self::Refused { in_doubt: true } => cause.clone().in_doubt(),
             Self::Refused { in_doubt: false } => cause.clone(),
             Self::Submitted => bystander().in_doubt(),
-            Self::NotSent | Self::Stored(_) => bystander(),
+            Self::NotSent | Self::Stored(_) => bystander().not_sent(),
         }
     }
 }

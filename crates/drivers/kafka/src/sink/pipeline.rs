@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ackline_core::{Batch, Fate, Outcomes, Place, Result};
+use ackline_core::{Batch, Error, ErrorKind, Fate, Outcomes, Place, Result};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
@@ -152,11 +152,22 @@ impl Pipeline {
     }
 
     fn outcomes(&self, states: Vec<(u32, State)>) -> Outcomes {
-        let cause = self.ledger.lock().failure().cloned();
+        let (cause, refused) = {
+            let ledger = self.ledger.lock();
+            (ledger.failure().cloned(), ledger.refused())
+        };
         let cause = cause.map(|failure| match failure.code {
             // Partitions go only with their topic.
             Code::UnknownPartition => no_topic(None),
-            _ => classify(&self.producer.explain(failure)),
+            _ => match classify(&self.producer.explain(failure)) {
+                // Each of them may fit alone, so none must become a dead letter.
+                error if error.kind() == ErrorKind::TooLarge && refused > 1 => Error::new(
+                    ErrorKind::Other,
+                    format!("the broker refused a batch of {refused} messages as too large"),
+                )
+                .remedy("Set message.max.bytes and batch.size to the topic's max.message.bytes"),
+                error => error,
+            },
         });
         let mut outcomes = Outcomes::default();
         let same_fate = |a: &(u32, State), b: &(u32, State)| match (a.1, b.1) {

@@ -3,6 +3,7 @@
 //! librdkafka runs the group's protocol, and waits for our answer to each change of assignment. Every
 //! partition starts at an offset that is looked up here, so librdkafka never has to choose one.
 
+mod fetch_size;
 mod progress;
 mod start;
 mod watch;
@@ -66,7 +67,7 @@ impl KafkaSource {
             known: all.as_ref().map(|all| all.iter().copied().collect()),
             step: all.map_or(Step::Reading, Step::Starting),
             starts: Starts::new(spec),
-            progress: Progress::default(),
+            progress: Progress::new(&consumer, &cluster.config),
             watch: Watch::new(cluster.clone(), topics, consumer.client()),
             announced: false,
             checked_at: 0,

@@ -8,6 +8,7 @@ use ackline_core::{
     Position, Positions, RecordRef, Shard,
 };
 
+use super::fetch_size::FetchSize;
 use super::start::rewritten;
 use crate::config::Config;
 use crate::error::classify;
@@ -31,6 +32,8 @@ pub struct Progress {
     fault: Option<Fault>,
     markers_checked: Option<Instant>,
     headers: Vec<u8>,
+    /// Unless the user has fixed it.
+    fetch_size: Option<FetchSize>,
 }
 
 pub enum Fault {
@@ -54,6 +57,11 @@ pub fn epoch(position: Position) -> Option<i32> {
 }
 
 impl Progress {
+    pub fn new(consumer: &Consumer, config: &Config) -> Self {
+        let fetch_size = (!config.fixes_fetch_size()).then(|| FetchSize::new(consumer));
+        Self { fetch_size, ..Self::default() }
+    }
+
     pub fn start(&mut self, assignment: &Assignment) {
         self.next.insert(assignment.shard, assignment.start);
     }
@@ -84,6 +92,9 @@ impl Progress {
     pub fn fill(&mut self, consumer: &Consumer, config: &Config) -> bool {
         while self.ready.is_empty() && self.fault.is_none() {
             let messages = consumer.take(TAKE);
+            if let Some(size) = &mut self.fetch_size {
+                size.note(consumer, &messages);
+            }
             let mut reported = None;
             for run in messages.chunk_by(Message::continues) {
                 match self.add(consumer.shard_of(&run[0]), run, config) {

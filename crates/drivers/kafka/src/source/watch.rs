@@ -2,6 +2,7 @@
 //! deleted or made anew.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use ackline_core::{Error, ErrorKind, Result, Shard};
 use tokio::sync::{Notify, watch};
@@ -10,13 +11,16 @@ use tokio::time::timeout;
 use super::progress::passes;
 use crate::cluster::{Cluster, shards_of};
 use crate::error::classify;
-use crate::ffi::{Client, Failure, TopicDescription};
+use crate::ffi::{Client, Code, Failure, TopicDescription};
 use crate::task::Task;
+
+const WARN_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Watch {
     shared: Arc<Shared>,
     news: watch::Receiver<Result<Vec<Shard>>>,
     trouble: watch::Receiver<Option<Failure>>,
+    warned: Option<Instant>,
     _task: Task,
 }
 
@@ -32,7 +36,7 @@ impl Watch {
         let (tell, news) = watch::channel(Ok(shards_of(&topics)));
         let shared = Arc::new(Shared { cluster, topics, hurry: Notify::new() });
         let task = Task::spawn(shared.clone().run(tell));
-        Self { shared, news, trouble: consumer.trouble(), _task: task }
+        Self { shared, news, trouble: consumer.trouble(), warned: None, _task: task }
     }
 
     /// Every partition, if there are new ones. An outage is an error once each time that it is found.
@@ -63,11 +67,18 @@ impl Watch {
 
     /// Fails for what librdkafka cannot get past. It reports a missing topic while leaders move too,
     /// so that is only a reason to look.
-    pub fn judge(&self, failure: &Failure) -> Result<()> {
+    pub fn judge(&mut self, failure: &Failure) -> Result<()> {
         if !passes(failure) {
             return Err(classify(failure));
         }
-        tracing::debug!("{}: {}", self.shared.cluster.config.name, failure.text);
+        let (name, now) = (&self.shared.cluster.config.name, Instant::now());
+        // Nothing else would tell of a partition that its broker keeps failing to read.
+        if failure.code == Code::Unknown && self.warned.is_none_or(|at| now - at >= WARN_EVERY) {
+            tracing::warn!("{name}: {}; still trying", failure.text);
+            self.warned = Some(now);
+        } else {
+            tracing::debug!("{name}: {}", failure.text);
+        }
         self.shared.hurry.notify_one();
         Ok(())
     }

@@ -4,7 +4,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ackline_core::*;
-use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
+use rdkafka::producer::{
+    BaseProducer, BaseRecord, DefaultProducerContext, Producer, ThreadedProducer,
+};
 
 use crate::server::{PATIENCE, shared, unique};
 use crate::topic::*;
@@ -259,4 +261,32 @@ async fn a_topic_that_is_deleted_or_made_anew_stops_its_readers() {
     let error = tap.read_until(|_| false).await.unwrap_err();
     assert!(matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Cursor), "{error}");
     assert_eq!(tap.seen.len(), 3, "nothing of the new topic passes for the old");
+}
+
+/// No real broker fails on request, so this one is librdkafka's mock.
+#[allow(unsafe_code)]
+#[tokio::test]
+async fn a_fault_in_the_broker_is_waited_out_by_a_reader_and_leaves_a_write_in_doubt() {
+    use rdkafka::types::{
+        RDKafkaApiKey as Api, RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN as FAULT,
+    };
+    let mut settings = rdkafka::ClientConfig::new();
+    let host: BaseProducer = settings.set("test.mock.num.brokers", "1").create().unwrap();
+    let cluster = host.client().mock_cluster().unwrap();
+    // SAFETY: the client is live, and has a mock cluster.
+    unsafe {
+        let raw = rdkafka::bindings::rd_kafka_handle_mock_cluster(host.client().native_ptr());
+        rdkafka::bindings::rd_kafka_mock_set_controller_id(raw, 1);
+    }
+    cluster.create_topic("t", 1, 1).unwrap();
+    let driver = open(&format!("kafka://{}/t", cluster.bootstrap_servers()));
+    let topic = Topic { name: "t".into(), driver };
+    let sink = topic.sink().await;
+    store(&*sink, &numbered(0..3)).await;
+    cluster.request_errors(Api::Fetch, &[FAULT; 3]);
+    assert_eq!(topic.read().await.len(), 3);
+
+    cluster.request_errors(Api::Produce, &[FAULT]);
+    let fates = send_within(&*sink, &numbered(3..4), PATIENCE).await;
+    assert!(matches!(&fates[0], Fate::Failed(error) if error.is_in_doubt()), "{fates:?}");
 }

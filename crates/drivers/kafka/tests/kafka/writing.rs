@@ -201,3 +201,23 @@ async fn a_missing_topic_is_named_and_never_created() {
         !listed.contains(&format!("{name}\"")) && !listed.contains(&format!("{}\"", deleted.name))
     );
 }
+
+#[tokio::test]
+async fn a_good_message_is_never_blamed_for_the_refusal_of_its_batch() {
+    let mut one_bad = numbered(0..100);
+    one_bad[50].key = None;
+    for (setting, value, records, blamed) in [
+        ("cleanup.policy", "compact", one_bad, Some(50)),
+        ("max.message.bytes", "500", numbered(0..100), None),
+    ] {
+        // The sink keeps the rules that it found at open, like one that may not read them.
+        let topic = Topic::new(1, "linger.ms=500").await;
+        let sink = topic.sink().await;
+        store(&*sink, &numbered(0..1)).await;
+        topic.configure(setting, value).await;
+        for (row, fate) in send_within(&*sink, &records, PATIENCE).await.iter().enumerate() {
+            let Fate::Failed(error) = fate else { panic!("{fate:?}") };
+            assert!(!error.is_about_the_message() || Some(row) == blamed, "{row}: {error}");
+        }
+    }
+}
