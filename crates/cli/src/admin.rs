@@ -60,7 +60,10 @@ pub async fn delete(args: Delete, session: &Session) -> Outcome {
     } else {
         session
             .console
-            .confirm(args.yes, format!("delete {} and all its messages", stream.name()))
+            .confirm(
+                args.yes,
+                format!("delete {}{}", stream.name(), stream.capabilities().deletion),
+            )
             .await?;
         (stream.name().to_owned(), stream.delete().await)
     };

@@ -56,6 +56,8 @@ fn a_user_can_try_it_all_with_ackline_alone_and_no_credentials_are_looked_up() {
     assert_eq!(run("ackline read $S --ack --idle 1s").expect(0, &[]).out, "");
     assert_eq!(run("ackline seek $S --since -1h --yes; ackline read $S --ack -n 1").out, "a\n");
     run("head -c 10000001 /dev/zero | ackline write $S --format raw").expect(1, &["10 MB"]);
+    run("ackline delete $S").expect(2, &["and all its messages"]);
+    run("ackline delete pubsub:///orders").expect(2, &["its subscriptions stay"]);
     run("ackline delete $S --yes; ackline delete pubsub:///orders --yes").expect(0, &[]);
     run("ackline read $S --ack").expect(1, &["subscription `billing`", "ackline create"]);
     run("GOOGLE_CLOUD_PROJECT= ackline ls pubsub://").expect(2, &["no project"]);

@@ -120,7 +120,7 @@ impl Driver for SubscriptionDriver {
     }
 
     fn capabilities(&self) -> Capabilities {
-        CAPABILITIES
+        Capabilities { deletion: " (its queue stays, with its messages)", ..CAPABILITIES }
     }
 
     async fn sink(&self, spec: &SinkSpec) -> Result<Box<dyn Sink>> {

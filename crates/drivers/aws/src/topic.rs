@@ -138,7 +138,7 @@ impl Driver for TopicDriver {
     }
 
     fn capabilities(&self) -> Capabilities {
-        CAPABILITIES
+        Capabilities { deletion: " and its subscriptions (their queues stay)", ..CAPABILITIES }
     }
 
     async fn sink(&self, _spec: &SinkSpec) -> Result<Box<dyn Sink>> {

@@ -39,7 +39,12 @@ impl Driver for PubSub {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::new(Model::Queue)
+        let queue = Capabilities::new(Model::Queue);
+        let deletion = match self.config.subscription {
+            Some(_) => queue.deletion,
+            None => " (its subscriptions stay, with their messages)",
+        };
+        Capabilities { deletion, ..queue }
     }
 
     async fn sink(&self, _spec: &SinkSpec) -> Result<Box<dyn Sink>> {

@@ -173,3 +173,10 @@ async fn subscribing_lets_just_that_topic_send_and_unsubscribing_keeps_the_messa
     until(async || senders().await == topics[1..]).await;
     assert_eq!(text(&read(&first.part(1), 1).await[0]), "kept");
 }
+
+#[tokio::test]
+async fn only_deleting_a_queue_warns_of_lost_messages() {
+    let stream = Scratch::subscription("", true).await;
+    let warnings = [&*stream, &stream.part(0), &stream.part(1)].map(|x| x.capabilities().deletion);
+    assert_eq!(warnings.map(|text| text.contains("all its messages")), [false, false, true]);
+}
