@@ -55,6 +55,12 @@ impl Control {
         self.stop.is_cancelled()
     }
 
+    /// For one run, whose totals start at zero, and which can stop its own threads.
+    pub(crate) fn child(&self) -> Self {
+        self.count(|progress| *progress = Progress::default());
+        Self { progress: self.progress.clone(), stop: self.stop.child_token() }
+    }
+
     pub(crate) fn count(&self, change: impl FnOnce(&mut Progress)) {
         change(&mut self.progress.lock());
     }

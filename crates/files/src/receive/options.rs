@@ -24,7 +24,7 @@ pub struct ReceiveOptions {
     pub path_regex: Option<Pattern>,
     /// What becomes of other files' chunks on a queue, where `path_regex` requires it.
     pub unmatched: Option<Unmatched>,
-    /// A folder to put before every path.
+    /// A folder below the given one to receive into, with state of its own.
     pub prefix: String,
     /// Replace files that no receiver of this folder wrote, or that were edited since.
     pub overwrite: bool,

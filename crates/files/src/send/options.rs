@@ -30,10 +30,10 @@ pub struct SendOptions {
     pub prefix: String,
     /// Forget what was sent before.
     pub again: bool,
-    /// Where progress is kept. The default is `.files` in the embedded log's folder.
+    /// Where progress is kept. The default is `@files` in the embedded log's folder.
     pub state_dir: Option<PathBuf>,
-    /// How long to go on with a chunk that is not confirmed. The default is 60 s, or a day when
-    /// watching.
+    /// How long to go on with a chunk that is not confirmed, and how long a single run waits for a
+    /// file that keeps changing. The default is 60 s, or a day when watching.
     pub timeout: Option<Duration>,
 }
 
@@ -46,7 +46,7 @@ pub struct SendReport {
     pub chunks: u64,
     /// The data in them.
     pub bytes: u64,
-    /// Files that were there at the start, and that an earlier run had sent as they are.
+    /// Files that needed no sending, since they had been sent as they are or were left out as existing.
     pub unchanged: u64,
     /// The chunk size that was used.
     pub chunk_size: usize,

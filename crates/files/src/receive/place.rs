@@ -1,0 +1,234 @@
+//! What the store does with whole files: their paths, their turn at the handler, and the report.
+
+use ackline::{Result, Time};
+use rustix::fs::OFlags;
+
+use super::{
+    assembly::{Age, Key},
+    state::{Entry, Placed, Work},
+    store::Store,
+    target::{Move, Moved},
+};
+use crate::{Omission, ReceiveReport, SetAside, WholeFile, chunk::split};
+
+impl Store {
+    /// Takes up the renames and the handling that an earlier run left.
+    pub(super) fn resume(&mut self) -> Result<()> {
+        for key in std::mem::take(&mut self.whole) {
+            let it = &self.state.assemblies[&key];
+            let content = (it.size.unwrap_or_default(), &*key.hash);
+            if self.partial.has(&key.name())? || self.aside.has(&aside_name(&key))? {
+                self.whole.push(key);
+            } else if self.state.is_older(&key, it.age)
+                // The user has either deleted a blocked file or moved it to its path.
+                || (it.is_blocked && !self.target.holds(&key.path, content))
+            {
+                self.retire(&key);
+            } else {
+                self.note_placed(&key, true);
+            }
+        }
+        let due =
+            self.state.placed.iter().filter(|(_, it)| it.work == Work::Due && self.has_handler);
+        let mut due: Vec<_> = due.map(|(path, it)| (it.age.sent, path.clone())).collect();
+        due.sort();
+        due.iter().for_each(|(_, path)| self.enqueue(path));
+        self.target.sync(&[&self.partial, &self.aside])
+    }
+
+    /// Says whether anything was moved. A path stays as it is until the handler has had it.
+    pub(super) fn place_all(&mut self) -> Result<bool> {
+        let waiting = std::mem::take(&mut self.whole);
+        let count = waiting.len();
+        for key in waiting {
+            match self.busy.contains(&key.path) {
+                true => self.whole.push(key),
+                false => self.place(&key)?,
+            }
+        }
+        Ok(self.whole.len() < count)
+    }
+
+    fn place(&mut self, key: &Key) -> Result<()> {
+        let assembly = &self.state.assemblies[key];
+        let (size, age) = (assembly.size.unwrap_or_default(), assembly.age);
+        let (name, kept_name) = (key.name(), aside_name(key));
+        let is_kept = !self.partial.has(&name)?;
+        let (from, name) =
+            if is_kept { (&*self.aside, &kept_name) } else { (&self.partial, &name) };
+        // A false chunk may have made it longer, and a later sending may have moved its time.
+        let mend = || {
+            let file = from.open(name, OFlags::WRONLY)?;
+            let before = file.metadata()?;
+            if before.len() != size {
+                file.set_len(size)?;
+            }
+            age.stamp(&file)?;
+            if before.len() != size { file.sync_all() } else { Ok(()) }
+        };
+        mend().map_err(from.failure("write", name))?;
+
+        let is_older = self.state.is_older(key, age);
+        let before = self.state.placed.get(&key.path).filter(|placed| placed.ours);
+        let twin = self.folded.get(&key.path.to_lowercase()).filter(|twin| **twin != key.path);
+        let order = Move {
+            from,
+            name,
+            path: &key.path,
+            content: (size, &key.hash),
+            ours: before.map(|placed| (placed.size, &*placed.hash)),
+            overwrite: self.overwrite,
+            twin: twin.map(String::as_str),
+        };
+        let moved = match is_older {
+            true => Moved::Blocked("a newer version came first".into()),
+            false => self.target.place(&order)?,
+        };
+        let reason = match moved {
+            Moved::Blocked(reason) => reason,
+            moved => {
+                let ours = matches!(moved, Moved::Done);
+                self.stale.extend((is_kept && !ours).then_some(kept_name));
+                self.note_placed(key, ours);
+                return Ok(());
+            }
+        };
+        from.rename(name, &self.aside, &kept_name)
+            .map_err(self.aside.failure("write", &kept_name))?;
+        let kept =
+            SetAside { path: key.path.clone(), reason, location: self.aside.path.join(kept_name) };
+        if self.endless {
+            tracing::warn!("set aside {kept}");
+        }
+        if is_older {
+            self.retire(key);
+            self.report.older.push(kept);
+        } else {
+            self.state.assemblies.entry(key.clone()).and_modify(|it| it.is_blocked = true);
+            self.changed.insert(key.clone());
+            self.blocked.insert(key.clone(), kept);
+        }
+        Ok(())
+    }
+
+    /// Drops a whole version. An older one is remembered, so that its duplicates are known.
+    fn retire(&mut self, key: &Key) {
+        let age = self.state.assemblies[key].age;
+        let is_older = self.state.is_older(key, age);
+        if let Some(placed) = self.state.placed.get_mut(&key.path).filter(|_| is_older) {
+            placed.remember(&key.hash, age);
+            self.entries.push(Entry::Placed(key.path.clone(), placed.clone()));
+        }
+        self.forget(key);
+    }
+
+    fn note_placed(&mut self, key: &Key, ours: bool) {
+        let assembly = &self.state.assemblies[key];
+        let (hash, size, age) = (key.hash.clone(), assembly.size.unwrap_or_default(), assembly.age);
+        let mut placed = Placed { hash, size, age, ours, work: Work::None, past: Vec::new() };
+        let mut is_due = self.has_handler;
+        if let Some(before) = self.state.placed.remove(&key.path) {
+            placed.past = before.past;
+            match before.hash == key.hash {
+                true => placed.age = Age::latest(age, before.age),
+                false => placed.remember(&before.hash, before.age),
+            }
+            is_due |= before.work == Work::Due;
+        }
+        self.state.placed.insert(key.path.clone(), placed);
+        self.set_work(&key.path, if is_due { Work::Due } else { Work::None });
+        self.folded.entry(key.path.to_lowercase()).or_insert_with(|| key.path.clone());
+        self.forget(key);
+        let first = Key { path: key.path.clone(), hash: String::new() };
+        let later = self.state.assemblies.range(first..).map(|(other, _)| other);
+        for other in later.take_while(|other| other.path == key.path) {
+            self.met.entry(other.clone()).or_insert(false);
+        }
+        self.control.count(|progress| progress.files += 1);
+        tracing::debug!("received {:?}", key.path);
+    }
+
+    pub(super) fn set_work(&mut self, path: &str, work: Work) {
+        if let Some(placed) = self.state.placed.get_mut(path) {
+            placed.work = work;
+            self.entries.push(Entry::Placed(path.to_owned(), placed.clone()));
+        }
+        if work == Work::Due && self.has_handler {
+            self.enqueue(path);
+        }
+    }
+
+    fn enqueue(&mut self, path: &str) {
+        self.failed.remove(path);
+        if self.busy.insert(path.to_owned()) {
+            self.due.push_back(path.to_owned());
+        }
+    }
+
+    /// The next file for the handler, which must be [given back](Self::handled).
+    pub fn next_due(&mut self) -> Option<WholeFile> {
+        while let Some(path) = self.due.pop_front() {
+            if self.target.has_file(&path) {
+                let Placed { hash, size, age, .. } = &self.state.placed[&path];
+                return Some(WholeFile {
+                    location: self.target.root.path.join(&path),
+                    size: *size,
+                    sha512: hash.clone(),
+                    modified: age.modified.map(Time::from_nanos),
+                    attempt: 1,
+                    path,
+                });
+            }
+            self.set_work(&path, Work::None);
+            self.handled(path, Err("it was removed before a handler had finished with it".into()));
+        }
+        None
+    }
+
+    pub fn handled(&mut self, path: String, outcome: Result<(), String>) {
+        self.busy.remove(&path);
+        match outcome {
+            Ok(()) => {
+                self.set_work(&path, Work::Done);
+                self.control.count(|progress| progress.handled += 1);
+            }
+            Err(reason) => {
+                if self.endless {
+                    tracing::warn!("not handled {path:?}: {reason}");
+                }
+                self.failed.insert(path, reason);
+            }
+        }
+    }
+
+    pub fn finish(&mut self) -> ReceiveReport {
+        let state = &self.state;
+        let abandoned = (state.assemblies.iter())
+            .filter(|(key, it)| it.size.is_none() && state.is_older(key, it.age))
+            .filter(|(key, _)| self.met.contains_key(key));
+        let cut_off =
+            self.busy.iter().map(|path| (path.clone(), "the receiver was stopped first".into()));
+        self.failed.extend(cut_off);
+        let unhandled = std::mem::take(&mut self.failed).into_iter();
+        let crate::Progress { files, chunks, bytes, handled, .. } = self.control.progress();
+        ReceiveReport {
+            files,
+            chunks,
+            bytes,
+            handled,
+            unfinished: state.unfinished().map(|(key, it)| it.unfinished(key)).collect(),
+            abandoned: abandoned.map(|(key, it)| it.unfinished(key)).collect(),
+            blocked: std::mem::take(&mut self.blocked).into_values().collect(),
+            undecrypted: self.undecrypted.len() as u64,
+            unhandled: unhandled.map(|(path, reason)| Omission { path, reason }).collect(),
+            ..std::mem::take(&mut self.report)
+        }
+    }
+}
+
+/// It ends as the file's own name does, in characters that every file system takes.
+fn aside_name(key: &Key) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' };
+    let name: String = split(&key.path).1.chars().map(plain).collect();
+    format!("{}-{}", key.name(), name[name.len().saturating_sub(100)..].trim_end_matches('.'))
+}
