@@ -36,3 +36,7 @@ where
         }
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/files.md")]
+struct Manual;

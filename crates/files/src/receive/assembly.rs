@@ -260,15 +260,15 @@ impl Assembly {
 
     /// Lays the rivals over the data file, but only if that gives the file's hash.
     fn try_rivals(&self, end: u64, hash: &str, files: &mut Files, dir: &Dir) -> io::Result<bool> {
-        let mut rivals = self.rivals.clone();
-        // Of two at one offset, the later counts.
-        rivals.sort_by_key(|rival| (rival.offset, std::cmp::Reverse(rival.at)));
-        let mut at = 0;
-        rivals.retain(|rival| {
-            let fits = at <= rival.offset && rival.offset + rival.length <= end;
-            at = if fits { rival.offset + rival.length } else { at };
-            fits
-        });
+        // Of two that overlap, the later counts, so that sending the file again mends it.
+        let (mut rivals, mut covered) = (BTreeSet::new(), Ranges::default());
+        for rival in self.rivals.iter().rev() {
+            let span = rival.offset..rival.offset + rival.length;
+            if span.end <= end && covered.gaps(span.clone()).first() == Some(&span) {
+                covered.insert(span);
+                rivals.insert(*rival);
+            }
+        }
         let (mut context, mut at) = (Context::new(&SHA512), 0);
         for rival in &rivals {
             update(&mut context, &files.data, at..rival.offset)?;

@@ -82,7 +82,8 @@ pub fn parcels(
             let batch = batch?;
             let verdicts = (batch.iter())
                 .map(|message| match message.undecoded() {
-                    Some(error) => Verdict::of_undecoded(error),
+                    // Only a second attempt tells a missing key from damage.
+                    Some(error) => Verdict::Undecrypted(error.message().to_owned()),
                     None => inspect(message.value()),
                 })
                 .collect();

@@ -79,6 +79,7 @@ pub struct Store {
     pub(super) met: HashMap<Key, bool>,
     /// Messages that wait for a key, and the codec's revision when each was last tried.
     pub(super) undecrypted: BTreeMap<String, Option<u64>>,
+    said_no_key: bool,
     pub(super) report: ReceiveReport,
 }
 
@@ -128,6 +129,7 @@ impl Store {
             failed: BTreeMap::new(),
             met: HashMap::new(),
             undecrypted: BTreeMap::new(),
+            said_no_key: false,
             report: ReceiveReport::default(),
         };
         store.recover(options.discard_unfinished)?;
@@ -179,12 +181,6 @@ impl Store {
             }
             Verdict::Undecrypted(why) => {
                 let name = self.keep(record, format!("{}: {why}", place()))?;
-                if self.undecrypted.is_empty() {
-                    tracing::warn!(
-                        "keeping messages in {:?} until their key comes: {why}",
-                        self.aside.path
-                    );
-                }
                 self.undecrypted.insert(name, None);
             }
         }
@@ -205,7 +201,13 @@ impl Store {
                 self.take(record, verdict, String::new)?;
                 self.stale.push(name);
             }
-            Verdict::Undecrypted(_) => _ = self.undecrypted.insert(name, Some(revision)),
+            Verdict::Undecrypted(why) => {
+                if !std::mem::replace(&mut self.said_no_key, true) {
+                    let place = &self.aside.path;
+                    tracing::warn!("keeping messages in {place:?} until their key comes: {why}");
+                }
+                self.undecrypted.insert(name, Some(revision));
+            }
             Verdict::Bad(why) if waited => self.note_bad(&name, &why),
             Verdict::Bad(_) | Verdict::Skipped => {}
         }

@@ -39,6 +39,11 @@ impl Sent {
         }
     }
 
+    /// The state once the first so many chunks of `version` are confirmed.
+    pub fn after(self, confirmed: u64, version: &Version) -> Self {
+        Self { confirmed, done: confirmed == version.chunks(), ..self }
+    }
+
     /// Whether a file with this stamp needs no reading.
     pub fn covers(&self, stamp: Stamp) -> bool {
         let alike = (self.stamp.size, self.stamp.modified) == (stamp.size, stamp.modified);

@@ -43,7 +43,7 @@ impl Part {
             path: path.to_owned(),
             rows: (chunks.end - chunks.start) as usize,
             bytes: version.bytes_in(chunks.end) - version.bytes_in(chunks.start),
-            then: Sent { confirmed: chunks.end, done: chunks.end == version.chunks(), ..start },
+            then: start.after(chunks.end, version),
         }
     }
 }
