@@ -50,6 +50,7 @@ from ._errors import (
 )
 from ._events import Event, Events
 from ._extending import Backend, Codec
+from ._history import History, replay
 from ._native import Message, Pending, PendingMany, Receipt, Receipts, Table, __version__
 from ._reader import Reader
 from ._record import Delivery, Record
@@ -93,6 +94,7 @@ __all__ = [
     "GroupShard",
     "HandlerError",
     "HeldBackError",
+    "History",
     "Listing",
     "Message",
     "NotFoundError",
@@ -135,6 +137,7 @@ __all__ = [
     "__version__",
     "latest",
     "ls",
+    "replay",
     "window",
     "windows",
 ]

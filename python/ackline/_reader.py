@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, Unpack
 
 from . import _native, _process
 from ._address import Address, Place, RetryPolicy
@@ -16,6 +16,7 @@ from ._batch import Batch, TableOptions, as_arrow, table_settings
 from ._errors import UnackedWarning, UsageError
 from ._hosting import with_codec
 from ._native import Message
+from ._native.history import History, recorded_in
 from ._record import Record
 from ._reports import PipeReport, ReaderStats, RunReport, WriterStats
 from ._running import Attempts, run_in_threads
@@ -25,10 +26,14 @@ from ._writer import WriterSettings
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+    from pathlib import Path
 
     from ._extending import Codec
 
 T = TypeVar("T")
+
+Replay: TypeAlias = tuple[History, bool, int]
+"""A history, whether it needs no stream, and the first step."""
 
 
 class _PipeWriter(WriterSettings):
@@ -40,6 +45,8 @@ class _PipeWriter(WriterSettings):
 
 class ReaderSettings:
     """The constructor and the state of both readers."""
+
+    _replay: Replay | None = None
 
     def __init__(
         self,
@@ -68,6 +75,8 @@ class ReaderSettings:
         max_hold: Duration = "12h",
         ack_timeout: Duration = 30,
         revoke_timeout: Duration = 10,
+        record: str | os.PathLike[str] | None = None,
+        reset: tuple[str | os.PathLike[str], int] | None = None,
         retry: RetryPolicy | None = None,
         connect_timeout: Duration | None = None,
         options: Mapping[str, Any] | None = None,
@@ -104,6 +113,10 @@ class ReaderSettings:
             ack_timeout: How long `flush` and `close` wait for acks to be stored.
             revoke_timeout: How long messages in hand may take when their shard moves to another
                 member.
+            record: Keep a history of what is handed over in this file, which must not exist. Given
+                a folder, each reader makes a file of its own there. See `replay`.
+            reset: A history and one of its steps. That step is handed over again, and reading then
+                goes on live from where the recorded reader stood after it.
         """
         self._place = Place(
             address,
@@ -137,9 +150,18 @@ class ReaderSettings:
             "max_hold": max_hold,
             "ack_timeout": ack_timeout,
             "revoke_timeout": revoke_timeout,
+            "record": record,
+            "reset": reset,
         }
         self._closed = False
         self._begin()
+
+    @classmethod
+    def _replaying(cls, replay: Replay, place: Place, settings: dict[str, Any]) -> Self:
+        reader = cls.__new__(cls)
+        reader._replay = replay
+        ReaderSettings.__init__(reader, place, **settings)
+        return reader
 
     def _begin(self) -> None:
         raise NotImplementedError
@@ -149,7 +171,11 @@ class ReaderSettings:
 
     def _opening(self, loop: AbstractEventLoop | None) -> _native.Call[_native.Reader]:
         with with_codec(self._settings, "decode", loop) as settings:
-            return self._place._open(loop).reader(settings)
+            stream = self._place._open(loop)
+            if self._replay is None:
+                return stream.reader(settings)
+            history, offline, from_step = self._replay
+            return history.replay(stream, offline, settings | {"from_step": from_step})
 
     def _piping(
         self,
@@ -167,7 +193,7 @@ class ReaderSettings:
 
     def _require_an_end(self) -> None:
         settings = self._settings
-        endless = settings["follow"] or self._place.is_queue
+        endless = self._replay is None and (settings["follow"] or self._place.is_queue)
         bounded = settings["limit"] is not None or settings["idle"] is not None
         if endless and not bounded and "backend" not in self._place._settings:
             raise UsageError(
@@ -193,7 +219,12 @@ class ReaderSettings:
     @property
     def name(self) -> str:
         """The address, without options or secrets."""
-        return self._place.name
+        return self._place.name if self._replay is None else self._replay[0].facts()[0]
+
+    @property
+    def history(self) -> Path | None:
+        """The file that it records in, if it does."""
+        return recorded_in(self._opened())
 
     @property
     def group(self) -> str | None:

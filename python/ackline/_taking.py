@@ -6,12 +6,14 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from typing import Literal, TypeAlias, TypeVar
 
 from . import _native
 from ._address import require_positive
 from ._batch import Batch
 from ._errors import ClosedError, Error, TimeoutError
+from ._native.history import give_back, step_goes_on, take_more
 from ._types import Duration
 
 T = TypeVar("T")
@@ -38,9 +40,21 @@ def batch_of(
     room = sys.maxsize if size is None else min(require_positive("size", size), sys.maxsize)
     seconds = None if linger is None else _native.seconds("linger", linger)
     first = yield from first_of(reader, lambda: reader.take_batch(room), timeout)
-    if first is None or seconds is None:
-        return None if first is None else Batch(first)
+    if first is None:
+        return None
     parts = [first]
+    if (goes_on := step_goes_on(first)) is not None:
+        # A recorded batch has the bounds that it had, whatever the time.
+        with _given_back_on_interrupt(parts):
+            while goes_on and (room := room - len(parts[-1])):
+                more = yield from first_of(reader, partial(take_more, reader, room), None)
+                if more is None:
+                    break
+                parts.append(more)
+                goes_on = step_goes_on(more)
+        return Batch(reader.join(parts))
+    if seconds is None:
+        return Batch(first)
     # A failure is raised again by the next read, after these messages have been dealt with.
     with contextlib.suppress(Error), _given_back_on_interrupt(parts, Error):
         yield from _gather(reader, parts, room - len(first), time.monotonic() + seconds)
@@ -57,7 +71,10 @@ def all_of(reader: _native.Reader) -> Steps[Batch]:
 def _gather(
     reader: _native.Reader, parts: list[_native.Batch], room: int, deadline: float | None
 ) -> Steps[None]:
-    while room and (taken := reader.take_batch(room)) is not False:
+    while room:
+        taken = take_more(reader, room) if parts else reader.take_batch(room)
+        if taken is False:
+            return
         if taken is not None:
             parts.append(taken)
             room -= len(taken)
@@ -78,5 +95,5 @@ def _given_back_on_interrupt(parts: list[_native.Batch], *kept: type[Exception])
     except BaseException:
         with contextlib.suppress(ClosedError):
             for part in parts:
-                part.nack(0)
+                give_back(part)
         raise

@@ -31,6 +31,7 @@
 //! | Handle messages with attempts and dead letters | [`Reader::run`] |
 //! | Copy between streams | [`Reader::pipe`] |
 //! | Resume without a group | [`Cursor`], [`Start`] |
+//! | Run a program again on the same input | [`ReaderOptions::record`], [`History`] |
 //! | Encrypt or convert | [`Codec`] |
 //! | Watch rates, lag and stuck messages | [`figures`] |
 //! | Add a back end | [`driver::Driver`], [`Stream::from_driver`] |
@@ -44,6 +45,7 @@ mod cursor;
 mod dead_letter;
 mod figures;
 mod filter;
+pub mod history;
 mod open;
 mod pipe;
 mod reader;
@@ -66,6 +68,7 @@ pub use codec::Codec;
 pub use cursor::Cursor;
 pub use figures::{Figures, ReaderFigures, Unacked, WriterFigures, figures};
 pub use filter::{Filter, Unmatched};
+pub use history::{History, Reset};
 pub use pipe::{PipeOptions, PipeReport};
 pub use reader::{Ack, Message, MessageBatch, Reader, ReaderOptions, ReaderStats, Rewind, Taken};
 pub use retry::RetryPolicy;

@@ -78,7 +78,7 @@ impl Handler {
     pub async fn handle(&self, message: Message) -> Result<(), HandlerError> {
         let (record, origin) = (message.record(), origin(&message, &self.topics));
         let mut command = shell(&self.command);
-        for (name, value) in self.variables(&record, &origin) {
+        for (name, value) in self.variables(&record, &origin, message.step()) {
             let name = format!("ACKLINE_{name}");
             match value {
                 Some(value) if value.len() <= LONGEST_VARIABLE => {
@@ -101,7 +101,8 @@ impl Handler {
         &self,
         record: &RecordRef<'_>,
         origin: &Origin<'_>,
-    ) -> [(&str, Option<Vec<u8>>); 12] {
+        step: Option<u64>,
+    ) -> [(&str, Option<Vec<u8>>); 13] {
         fn text(value: Option<impl ToString>) -> Option<Vec<u8>> {
             value.map(|value| value.to_string().into_bytes())
         }
@@ -122,6 +123,7 @@ impl Handler {
                 "FAIRNESS_KEY",
                 origin.fairness_key.clone().filter(|key| !key.contains(&0)).map(Vec::from),
             ),
+            ("STEP", text(step)),
             ("REPLAYED", text(origin.replayed.then_some(1))),
         ]
     }

@@ -2,19 +2,20 @@
 
 use std::{
     io::{self, IsTerminal, Write},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
 
 use ackline::{
-    Ack, Error, ErrorKind, MessageBatch, Model, Reader, ReaderOptions, Result, RunOptions, Stream,
-    Taken,
+    Ack, Error, ErrorKind, History, MessageBatch, Model, Reader, ReaderOptions, Result, RunOptions,
+    Stream, Taken,
 };
 use ackline_formats::{EncodeOptions, Encoder, Format};
 
 use crate::{
     Failure, Outcome, Session,
-    args::Read,
+    args::{Handling, Read},
     console::{Console, counted},
     exec::Handler,
     output::{Output, Written},
@@ -30,8 +31,58 @@ const SYNC_SIZE: usize = 16 << 20;
 /// How many messages are printed and acked together on a pipe, whose reader may be slow.
 const PIPE_STEP: usize = 256;
 
+/// Where the messages come from.
+pub struct Input {
+    pub address: String,
+    pub stream: Stream,
+    pub options: ReaderOptions,
+    /// A history and its first step, for which the stream is only fetched from.
+    pub replay: Option<(History, u64)>,
+    pub cursor_file: Option<PathBuf>,
+    pub ack: bool,
+}
+
+impl Input {
+    async fn open<'a>(&self, session: &'a Session) -> Result<Reading<'a>, Failure> {
+        let (stream, options) = (&self.stream, self.options.clone());
+        match &self.replay {
+            Some(replay) => Reading::replay(replay, stream, options, session).await,
+            None => Reading::open(stream, options, self.cursor_file.as_deref(), session).await,
+        }
+    }
+}
+
 pub async fn run(args: Read, session: &Session) -> Outcome {
-    let stream = args.backend.stream(&args.stream)?;
+    let stream = args.handling.backend.reading(&args.stream)?;
+    let mut options = args.reading.options(&stream, &args.handling.limits)?;
+    let executes = args.handling.exec.is_some();
+    let (group, cursor_file) = (&args.reading.group, args.reading.cursor_file.as_deref());
+    let refusal = match (stream.capabilities().model, args.ack) {
+        (Model::Queue, false) => {
+            Some(("reading a queue removes its messages", "Add --ack, or use --exec"))
+        }
+        (Model::Log, true) if group.is_none() && cursor_file.is_none() => Some((
+            "--ack has nowhere to store its acks",
+            "Name a group with -g, or use --cursor-file",
+        )),
+        (Model::Log, false) if group.is_some() && args.reading.reset.is_some() => {
+            Some(("--reset joins the group", "Add --ack, or use --exec"))
+        }
+        (Model::Log, false) if args.reading.rewind => {
+            Some(("--rewind joins the group", "Add --ack, or use --exec"))
+        }
+        _ => None,
+    };
+    if let Some((cause, remedy)) = refusal.filter(|_| !executes) {
+        return Err(Error::usage(cause).remedy(remedy).on(stream.name()).into());
+    }
+    options.peek = group.is_some() && !args.ack && !executes;
+    let (address, cursor_file) = (args.stream, args.reading.cursor_file);
+    let input = Input { address, stream, options, replay: None, cursor_file, ack: args.ack };
+    hand_over(input, args.handling, session).await
+}
+
+pub async fn hand_over(input: Input, args: Handling, session: &Session) -> Outcome {
     let format = args.format.chosen().unwrap_or_default();
     let for_csv = args.keep_formulas
         || args.no_header
@@ -43,20 +94,13 @@ pub async fn run(args: Read, session: &Session) -> Outcome {
             .into());
     }
     args.columns.check(format)?;
-    let options = args.reading.options(&stream, &args.limits)?;
     match args.exec {
-        Some(_) => exec(args, stream, format, options, session).await,
-        None => print(args, stream, format, options, session).await,
+        Some(_) => exec(input, args, format, session).await,
+        None => print(input, args, format, session).await,
     }
 }
 
-async fn exec(
-    args: Read,
-    stream: Stream,
-    format: Format,
-    options: ReaderOptions,
-    session: &Session,
-) -> Outcome {
+async fn exec(input: Input, args: Handling, format: Format, session: &Session) -> Outcome {
     let command = args.exec.unwrap_or_default();
     if command.as_encoded_bytes().trim_ascii().is_empty() {
         return Err(Error::usage("--exec is empty, which would ack every message unseen").into());
@@ -68,7 +112,7 @@ async fn exec(
         .into());
     }
     let dead_letter =
-        args.dead_letter.map(|address| args.backend.beside(&args.stream, &address, None, &[]));
+        args.dead_letter.map(|address| args.backend.beside(&input.address, &address, None, &[]));
     let dead_letter = dead_letter.transpose()?;
     let defaults = RunOptions::default();
     let run_options = RunOptions {
@@ -77,6 +121,9 @@ async fn exec(
         dead_letter: dead_letter.clone(),
         ..defaults
     };
+    let reading = input.open(session).await?;
+    let reader = reading.reader.clone();
+    let stream = reader.stream();
     let handler = Arc::new(Handler {
         command,
         envelope: format == Format::Envelope,
@@ -86,9 +133,6 @@ async fn exec(
         signals: session.signals.clone(),
     });
 
-    let reading =
-        Reading::open(&stream, options, args.reading.cursor_file.as_deref(), session).await?;
-    let reader = reading.reader.clone();
     let work = async {
         let ran = reader.run(run_options, move |message| {
             let handler = handler.clone();
@@ -104,40 +148,16 @@ async fn exec(
     reading.drive(verb, work, summary).await
 }
 
-async fn print(
-    args: Read,
-    stream: Stream,
-    format: Format,
-    mut options: ReaderOptions,
-    session: &Session,
-) -> Outcome {
-    let (group, cursor_file) = (&args.reading.group, args.reading.cursor_file.as_deref());
-    let refusal = match (stream.capabilities().model, args.ack) {
-        (Model::Queue, false) => {
-            Some(("reading a queue removes its messages", "Add --ack, or use --exec"))
-        }
-        (Model::Log, true) if group.is_none() && cursor_file.is_none() => Some((
-            "--ack has nowhere to store its acks",
-            "Name a group with -g, or use --cursor-file",
-        )),
-        (Model::Log, false) if args.reading.rewind => {
-            Some(("--rewind joins the group", "Add --ack, or use --exec"))
-        }
-        _ => None,
-    };
-    if let Some((cause, remedy)) = refusal {
-        return Err(Error::usage(cause).remedy(remedy).on(stream.name()).into());
-    }
-    options.peek = group.is_some() && !args.ack;
+async fn print(mut input: Input, args: Handling, format: Format, session: &Session) -> Outcome {
     let output = Output::open()?;
     if format == Format::Parquet {
         output.check_fit_for_parquet()?;
         // Nothing can be acked before the whole file is written.
-        options.max_unacked = u64::MAX;
+        input.options.max_unacked = u64::MAX;
     }
-    let reading = Reading::open(&stream, options, cursor_file, session).await?;
+    let reading = input.open(session).await?;
     let (reader, endless) = (reading.reader.clone(), reading.is_endless());
-    let acks_count = args.ack || cursor_file.is_some();
+    let acks_count = input.ack || input.cursor_file.is_some();
     let encode_options = EncodeOptions {
         fields: args.fields.iter().map(|field| field.trim().to_owned()).collect(),
         delimiter: args.format.delimiter.unwrap_or(b','),
@@ -149,7 +169,7 @@ async fn print(
     };
     let printer = Printer {
         reader: reader.clone(),
-        topics: stream.topics(),
+        topics: reader.stream().topics(),
         encoder: Encoder::new(format, encode_options),
         console: session.console.clone(),
         durable: acks_count,
@@ -186,8 +206,8 @@ async fn print(
     };
     // What a pipe's reader prints would mix with the bar.
     let verb = (!output.is_pipe() && !io::stdout().is_terminal()).then_some("printed");
-    let summary = |stats: &ackline::ReaderStats| match group {
-        _ if args.ack => Some(format!("acked {}", counted(stats.acked, "message"))),
+    let summary = |stats: &ackline::ReaderStats| match &input.options.group {
+        _ if input.ack => Some(format!("acked {}", counted(stats.acked, "message"))),
         Some(group) => Some(format!(
             "nothing is acked, so the group {group} is unchanged. --ack or --exec moves it on"
         )),

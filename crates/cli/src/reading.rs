@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use ackline::{Error, Message, Model, Reader, ReaderOptions, ReaderStats, Start, Stream};
+use ackline::{Error, History, Message, Model, Reader, ReaderOptions, ReaderStats, Start, Stream};
 use ackline_formats::Origin;
 use tokio_util::sync::CancellationToken;
 
@@ -39,11 +39,27 @@ impl<'a> Reading<'a> {
             options.start = Start::After(cursor.clone());
         }
         let reader = session.signals.unless_stopped(stream.reader(options)).await??;
+        if let Some(path) = reader.history_path()
+            && reader.options().record.as_ref().is_some_and(|given| given.is_dir())
+        {
+            session.console.note(format!("recording in {}", path.display()));
+        }
         // Stored before any work, so that a rerun starts at the same place and a bad path is found.
         if let (Some(file), Some(start)) = (&mut cursor_file, reader.checkpoint()) {
             file.store(start).await?;
         }
         Ok(Self { reader, cursor_file, session })
+    }
+
+    pub async fn replay(
+        (history, first_step): &(History, u64),
+        stream: &Stream,
+        options: ReaderOptions,
+        session: &'a Session,
+    ) -> Result<Self, Failure> {
+        let opening = history.replay(stream, *first_step, options);
+        let reader = session.signals.unless_stopped(opening).await??;
+        Ok(Self { reader, cursor_file: None, session })
     }
 
     /// Whether only a signal or a limit ends it.
@@ -134,6 +150,10 @@ async fn keep_cursor(
     loop {
         let last = done.run_until_cancelled(tokio::time::sleep(CURSOR_INTERVAL)).await.is_none();
         if let Some(cursor) = reader.checkpoint() {
+            // What the cursor passes must be safe in the history first.
+            if reader.history_path().is_some() && !last {
+                reader.flush().await.inspect_err(|_| reader.stop())?;
+            }
             file.store(cursor).await.inspect_err(|_| reader.stop())?;
         }
         if last {

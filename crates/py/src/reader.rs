@@ -105,9 +105,10 @@ impl Drop for Open {
 
 impl Open {
     #[inline]
-    fn take(&self, most: usize) -> PyResult<Taken> {
+    fn take(&self, most: usize, more: bool) -> PyResult<Taken> {
         self.origin.require_open()?;
-        let taken = self.reader.try_take(most).or_raise()?;
+        let taken = if more { self.reader.try_take_more(most) } else { self.reader.try_take(most) };
+        let taken = taken.or_raise()?;
         if matches!(taken, Taken::End) {
             self.origin.reached_the_end.store(!self.reader.is_stopped(), Relaxed);
         }
@@ -131,6 +132,20 @@ impl Reader {
     /// For another module that takes and acks messages itself.
     pub fn engine(&self) -> PyResult<(ackline::Reader, Arc<Origin>)> {
         Ok((self.acking()?, self.0.data().origin.clone()))
+    }
+
+    /// With `more`, it is to be joined to the batch before it.
+    pub fn batch(&self, py: Python<'_>, most: usize, more: bool) -> PyResult<Py<PyAny>> {
+        let open = self.0.get()?;
+        match open.take(most, more)? {
+            Taken::Batch(batch) => Batch::new(vec![batch], open.origin.clone()).into_py_any(py),
+            Taken::Nothing => Ok(py.None()),
+            Taken::End => false.into_py_any(py),
+        }
+    }
+
+    pub fn history_path(&self) -> Option<&std::path::Path> {
+        self.0.data().reader.history_path()
     }
 
     fn live(&self) -> PyResult<ackline::Reader> {
@@ -165,7 +180,7 @@ impl Reader {
             py.check_signals()?;
         }
         loop {
-            match open.take(1)? {
+            match open.take(1, false)? {
                 Taken::Batch(batch) => return Ok(Some(open.message(batch))),
                 Taken::End => return Ok(None),
                 Taken::Nothing => self.ready(false)?.block(py, None)?,
@@ -176,7 +191,7 @@ impl Reader {
     /// The next message, `None` if there is none yet, or `False` at the end.
     fn take(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         let open = self.0.get()?;
-        match open.take(1)? {
+        match open.take(1, false)? {
             Taken::Batch(batch) => open.message(batch).into_py_any(py),
             Taken::Nothing => Ok(py.None()),
             Taken::End => false.into_py_any(py),
@@ -185,12 +200,7 @@ impl Reader {
 
     /// The same for a batch.
     fn take_batch(&self, py: Python<'_>, most: usize) -> PyResult<Py<PyAny>> {
-        let open = self.0.get()?;
-        match open.take(most)? {
-            Taken::Batch(batch) => Batch::new(vec![batch], open.origin.clone()).into_py_any(py),
-            Taken::Nothing => Ok(py.None()),
-            Taken::End => false.into_py_any(py),
-        }
+        self.batch(py, most, false)
     }
 
     fn join(&self, batches: Vec<Bound<'_, Batch>>) -> PyResult<Batch> {

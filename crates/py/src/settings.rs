@@ -1,10 +1,10 @@
 //! The engine's option structs, from the keyword arguments of the Python classes.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use ackline::{
-    Batching, Codec, Filter, Mark, OnFailure, Position, ReaderOptions, Retention, RetryPolicy,
-    Rewind, Shard, Start, Stream, Unmatched, WriterOptions,
+    Batching, Codec, Filter, Mark, OnFailure, Position, ReaderOptions, Reset, Retention,
+    RetryPolicy, Rewind, Shard, Start, Stream, Unmatched, WriterOptions,
 };
 use pyo3::{
     prelude::*,
@@ -26,6 +26,16 @@ type Parse<'py, T> = fn(&str, &Bound<'py, PyAny>) -> PyResult<T>;
 pub fn text(name: &str, value: &Bound<'_, PyAny>) -> PyResult<String> {
     let text = value.cast::<PyString>().map_err(|_| wrong_type(name, "a str", value))?;
     Ok(error::utf8(text)?.to_owned())
+}
+
+pub fn path(name: &str, value: &Bound<'_, PyAny>) -> PyResult<PathBuf> {
+    value.extract().map_err(|_| wrong_type(name, "a path", value))
+}
+
+fn reset(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Reset> {
+    let (history, step): Pair<'_> =
+        value.extract().map_err(|_| wrong_type(name, "a tuple of a history and a step", value))?;
+    Ok(Reset { history: path("a history", &history)?, step: count("a step", &step)? })
 }
 
 fn flag(name: &str, value: &Bound<'_, PyAny>) -> PyResult<bool> {
@@ -154,6 +164,8 @@ impl<'py> Settings<'_, 'py> {
             filter: self.filter(rewind)?,
             unmatched: self.choice("unmatched", &unmatched)?,
             codec: self.codec()?,
+            record: self.get("record", path)?,
+            reset: self.get("reset", reset)?,
             ..ReaderOptions::default()
         };
         self.set("prefetch", size, &mut options.prefetch)?;

@@ -58,7 +58,10 @@ async fn decode(reader: &Arc<Shared>, codec: &dyn Codec, arrival: &Arrival) {
         let result = match futures_util::poll!(&mut call) {
             Poll::Ready(result) => result,
             Poll::Pending => {
-                emit(&mut decoded, None);
+                // A recorded step keeps its bounds.
+                if arrival.before.as_ref().is_none_or(|before| before.recorded.is_none()) {
+                    emit(&mut decoded, None);
+                }
                 call.await
             }
         };
@@ -119,7 +122,8 @@ fn publish(
 
 fn skip(reader: &Shared, chunk: &Chunk, rows: Vec<usize>) {
     let rows = rows.into_iter();
-    match (reader.lease.get().map(|lease| lease.duration), reader.options.unmatched) {
+    let lease = reader.lease.get().filter(|_| !chunk.deliveries.is_empty());
+    match (lease.map(|lease| lease.duration), reader.options.unmatched) {
         (None, _) => rows.for_each(|row| _ = chunk.settled.set(row..row + 1)),
         (Some(_), Some(Unmatched::Ack)) => _ = reader.settle(chunk, rows, None),
         // Given back at once, they would come straight back here, in a busy loop.

@@ -75,7 +75,8 @@ async fn commit(reader: &Shared, source: &Link) -> Result<()> {
         // The marks are taken anew for each attempt, since shards may have gone meanwhile.
         let attempt = || async {
             let marks = reader.state.lock().ledger.uncommitted();
-            if reader.options.joined().is_some() && !marks.is_empty() {
+            if reader.options.joined().is_some() && !marks.is_empty() && !reader.owes_its_step() {
+                reader.sync_history().await?;
                 let span = tracing::debug_span!("commit", shards = marks.len());
                 reader.note_ack_result(source.commit(&marks).instrument(span).await)?;
                 reader.state.lock().ledger.committed(&marks);
@@ -208,7 +209,8 @@ impl Fetcher<'_> {
         }
         let mut state = self.reader.state.lock();
         let losses = self.reader.counts.losses.load(Relaxed);
-        let before = Some(Arc::new(Snapshot { marks: state.ledger.shards().collect(), losses }));
+        let marks = state.ledger.shards().collect();
+        let before = Some(Arc::new(Snapshot { marks, losses, recorded: None }));
         let chunk = state.ledger.push(shard, positions);
         state.active_at = Instant::now();
         drop(state);

@@ -13,13 +13,15 @@ use super::{
     Shared,
     chunk::{Chunk, Tenure},
 };
-use crate::{Cursor, writer::Promises};
+use crate::{Cursor, history::Recorded, writer::Promises};
 
 /// The place in each shard of a log before a chunk.
 pub(super) struct Snapshot {
     pub marks: Vec<Mark>,
     /// How often shards had been taken from the reader by then.
     pub losses: u64,
+    /// Set if the chunk comes from a history.
+    pub recorded: Option<Recorded>,
 }
 
 /// Rows of a chunk, decoded and filtered.
@@ -143,12 +145,12 @@ impl Message {
 
     /// The back end's id for it, on a queue that gives one.
     pub fn id(&self) -> Option<&[u8]> {
-        self.handout.chunk.deliveries.get(self.chunk_row())?.id.as_deref()
+        self.handout.delivery(self.row)?.id.as_deref()
     }
 
     /// The key by which a fair queue shares out its deliveries.
     pub fn fairness_key(&self) -> Option<Bytes> {
-        self.handout.chunk.deliveries.get(self.chunk_row())?.fairness_key.clone()
+        self.handout.delivery(self.row)?.fairness_key.clone()
     }
 
     /// The cursor after it, and after all that this reader handed over before it, on a log but for
@@ -165,8 +167,8 @@ impl Message {
     /// How often it has been delivered, this time included. A queue may count earlier readers'
     /// deliveries. On a log the count starts again with each reader.
     pub fn attempt(&self) -> u32 {
-        let delivery = self.handout.chunk.deliveries.get(self.chunk_row());
-        delivery.and_then(|delivery| delivery.count).unwrap_or(1).saturating_add(self.retries)
+        let count = self.handout.delivery(self.row).and_then(|delivery| delivery.count);
+        count.unwrap_or(1).saturating_add(self.handout.retries(self.retries))
     }
 
     /// Whether the group had consumed it when the reader opened, as it may have after a
@@ -216,7 +218,11 @@ impl Message {
 
     /// Where it is, in words, as errors name it.
     pub fn place(&self) -> String {
-        self.handout.chunk.place(self.chunk_row(), &self.handout.reader.topics)
+        let place = self.handout.chunk.place(self.chunk_row(), &self.handout.reader.topics);
+        match self.step() {
+            Some(step) => format!("{place} (step {step})"),
+            None => place,
+        }
     }
 
     pub(crate) fn blame(&self, error: Error) -> Error {

@@ -13,6 +13,8 @@ mod pace;
 mod plan;
 mod queue;
 mod ready;
+mod recording;
+mod replay;
 mod shared;
 mod task;
 
@@ -29,7 +31,7 @@ use self::{
     ready::Ready,
     shared::{Extent, Shared, State},
 };
-use crate::{Cursor, Stream, Unacked, wait};
+use crate::{Cursor, Stream, Unacked, history::Link, wait};
 
 /// Reads a stream. Clones share one position and one connection.
 ///
@@ -167,6 +169,14 @@ impl Reader {
 
     #[inline]
     fn take(&self, most: usize, undecodable: bool) -> Result<Taken> {
+        match &self.shared().recorder {
+            None => self.take_next(most, undecodable),
+            Some(recorder) => self.take_recorded(recorder, most, undecodable, Link::None),
+        }
+    }
+
+    #[inline]
+    fn take_next(&self, most: usize, undecodable: bool) -> Result<Taken> {
         let (shared, most) = (self.shared(), most.max(1));
         let mut state = shared.state.lock();
         if state.stopped {
@@ -253,7 +263,8 @@ impl Reader {
     /// It first waits for the writes that are to [ack](crate::Pending::then_ack) its messages.
     pub async fn flush(&self) -> Result<()> {
         self.shared().promises.kept().await;
-        self.shared().flush().await
+        self.shared().flush().await?;
+        self.shared().sync_history().await
     }
 
     /// Acks all that lies before these places, which the reader must have reached. They are
@@ -278,10 +289,14 @@ impl Reader {
     }
 
     /// The cursor after the acked prefix of each shard: the one to store when messages are handled
-    /// out of order. A queue and a shared group have none.
+    /// out of order. A queue, a shared group and a replay have none, nor has a reader that was reset
+    /// until its step is acked.
     pub fn checkpoint(&self) -> Option<Cursor> {
         let shared = self.shared();
         let plan = shared.plan.get().filter(|_| shared.lease.get().is_none())?;
+        if shared.replays || shared.owes_its_step() {
+            return None;
+        }
         let mut places = plan::places(&shared.state.lock().ledger.prefix());
         // Shards that other members of a group hold are left out, which makes the cursor partial.
         if self.options().joined().is_none() {

@@ -1,10 +1,10 @@
 //! A reader's settings.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use ackline_core::{Error, Model, Result};
 
-use crate::{Codec, Filter, Start, Stream, Unmatched};
+use crate::{Codec, Filter, Reset, Start, Stream, Unmatched};
 
 /// Which messages the filter applies to when a group reads again what it has consumed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +54,12 @@ pub struct ReaderOptions {
     /// How long messages in hand may take to be acked when the group moves their shard to another
     /// member. The default is 10 s.
     pub revoke_timeout: Duration,
+    /// Keep a [history](crate::History) of what is handed over, in this file, which must not exist.
+    /// Given a folder, each reader makes a file of its own there.
+    pub record: Option<PathBuf>,
+    /// Hand over a recorded step again, and then go on live from where the recorded reader stood
+    /// after it. A group is rewound for this, and goes on from its commit if that lies further back.
+    pub reset: Option<Reset>,
 }
 
 impl Default for ReaderOptions {
@@ -75,6 +81,8 @@ impl Default for ReaderOptions {
             max_hold: Duration::from_secs(12 * 3600),
             ack_timeout: Duration::from_secs(30),
             revoke_timeout: Duration::from_secs(10),
+            record: None,
+            reset: None,
         }
     }
 }
@@ -111,6 +119,11 @@ impl ReaderOptions {
         }
         if self.rewind.is_some() && (self.shared || self.peek) {
             return Err(Error::usage("only a member of an ordinary group can rewind"));
+        }
+        if self.reset.is_some() && (self.shared || self.peek || self.start != Start::Beginning) {
+            return Err(Error::usage(
+                "a reader that is reset has no other start point, and cannot share or peek",
+            ));
         }
         if self.leases(stream) && !self.filter.is_empty() && self.unmatched.is_none() {
             return Err(Error::usage(

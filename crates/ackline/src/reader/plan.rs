@@ -11,7 +11,7 @@ pub(super) type Places = BTreeMap<Shard, Position>;
 #[derive(Default)]
 pub(super) struct Plan {
     /// The stream that cursors name. A queue has none.
-    origin: Option<Origin>,
+    pub origin: Option<Origin>,
     /// Where reading starts, as far as is known before a group assigns shards.
     pub start: Places,
     /// The group's commit at open.

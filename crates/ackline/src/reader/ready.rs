@@ -101,6 +101,12 @@ impl Ready {
         Some(batch.get(0)?.blame(error))
     }
 
+    /// The next fresh message, if it could not be decoded.
+    pub fn refused(&self) -> Option<MessageBatch> {
+        let (batch, _) = self.fresh.front()?;
+        batch.handout.undecodable.is_some().then(|| batch.clone())
+    }
+
     /// Up to `most` delayed messages that are due.
     #[inline]
     pub fn take_due(&mut self, most: usize) -> Option<MessageBatch> {
@@ -114,7 +120,7 @@ impl Ready {
             let joins = |batch: &MessageBatch| {
                 Arc::ptr_eq(&batch.handout, &next.handout)
                     && (batch.rows.end, batch.retries) == (next.row, next.retries)
-                    && batch.len() < most
+                    && batch.len() < most.min(batch.handout.rest_of_step(batch.rows.start))
             };
             if !taken.as_ref().is_none_or(joins) {
                 break;
@@ -142,6 +148,7 @@ impl Ready {
     pub fn take_fresh(&mut self, most: usize) -> Option<MessageBatch> {
         let count = if self.blocked.is_empty() { most } else { 1 };
         let (rest, _) = self.fresh.front_mut()?;
+        let count = count.min(rest.handout.rest_of_step(rest.rows.start));
         let taken = rest.slice(0..count.min(rest.len()));
         rest.rows.start = taken.rows.end;
         let through = taken.handout.chunk_row(taken.rows.end - 1) + 1;

@@ -24,7 +24,7 @@ use super::{
     plan::Plan,
     ready::{self, Ready},
 };
-use crate::{Stream, retry::no_answer, wait, writer::Promises};
+use crate::{Stream, history::Recorder, retry::no_answer, wait, writer::Promises};
 
 pub(super) struct Shared {
     pub stream: Stream,
@@ -38,6 +38,11 @@ pub(super) struct Shared {
     pub state: Mutex<State>,
     pub counts: Counts,
     pub promises: Promises,
+    pub recorder: Option<Recorder>,
+    /// All its messages come from a history.
+    pub replays: bool,
+    /// The messages of the step to which it was reset.
+    pub step: OnceLock<Vec<Arc<Chunk>>>,
     /// Wakes callers.
     pub readable: Notify,
     /// Wakes the task.
@@ -137,6 +142,9 @@ impl Shared {
             state: Mutex::new(state),
             counts: Counts::default(),
             promises: Promises::default(),
+            recorder: None,
+            replays: false,
+            step: OnceLock::new(),
             readable: Notify::new(),
             work: Notify::new(),
             stopped: CancellationToken::new(),
@@ -220,8 +228,12 @@ impl Shared {
     /// else from memory.
     pub fn redeliver(&self, message: &Message, delay: Duration) {
         self.counts.nacked.fetch_add(1, Relaxed);
+        if self.replays {
+            return;
+        }
+        let has_receipt = !message.handout.chunk.deliveries.is_empty();
         let leased = (self.lease.get()).filter(|lease| {
-            lease.duration.is_some() && ready::lane(lease.order, message).is_none()
+            has_receipt && lease.duration.is_some() && ready::lane(lease.order, message).is_none()
         });
         if let Some(lease) = leased {
             self.settle(&message.handout.chunk, std::iter::once(message.chunk_row()), Some(delay));
@@ -285,7 +297,7 @@ impl Shared {
 
     /// Waits until the acks made so far are stored.
     pub async fn flush(&self) -> Result<()> {
-        if self.plan.get().is_none() {
+        if self.plan.get().is_none() || self.replays {
             return Ok(());
         }
         let asked = self.ask_for_flush(&mut self.state.lock());

@@ -3,30 +3,46 @@
 use std::{sync::Arc, time::Duration};
 
 use ackline_core::{Error, ErrorKind, Result, Source};
+use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::{
-    ReaderOptions, Shared, log,
+    ReaderOptions, Rewind, Shared, log,
     plan::{self, Plan},
-    queue,
+    queue, replay,
 };
 use crate::{
     Cursor, ReaderFigures, Start, Stream,
     cursor::Origin,
     figures::{Census, Entered},
+    history::Recorder,
 };
 
 /// Connects, and starts the task. A follower of an embedded stream starts even if that is missing.
-pub(super) async fn start(stream: &Stream, options: ReaderOptions) -> Result<Arc<Shared>> {
+pub(super) async fn start(stream: &Stream, mut options: ReaderOptions) -> Result<Arc<Shared>> {
+    // Before the group is joined, so that a refusal disturbs nobody.
+    let recorder = OptionFuture::from(options.record.clone().map(Recorder::create)).await;
+    let (recorder, mut step) = (recorder.transpose()?, Vec::new());
+    if let Some(reset) = &options.reset {
+        (step, options.start) = reset.resolve(stream).await?;
+        options.rewind = options.group.as_ref().and(options.rewind.or(Some(Rewind::FilterAll)));
+    }
     let must_exist = !(options.follow && stream.capabilities().embedded)
+        || options.reset.is_some()
         || matches!(&options.start, Start::After(Cursor { origin: Origin::Identity(_), .. }));
     let connected = match plan::connect(stream, &options, &options.start).await {
         Err(error) if error.kind() == ErrorKind::NotFound && !must_exist => None,
         other => Some(other?),
     };
-    let reader = Arc::new(Shared::new(stream, options));
+    let mut reader = Shared::new(stream, options);
+    reader.recorder = recorder;
+    let reader = Arc::new(reader);
     let source = connected.map(|connected| adopt(&reader, connected));
+    reader.begin_history()?;
+    reader
+        .step
+        .get_or_init(|| step.into_iter().map(|part| replay::accept(&reader, part)).collect());
     let (name, group) = (stream.name(), reader.options.joined());
     let span = tracing::info_span!("reader", stream = name, group);
     let label = (name.to_owned(), group.cloned());
@@ -44,7 +60,7 @@ fn adopt(reader: &Shared, (plan, source): (Plan, Source)) -> Source {
 }
 
 /// Tells the callers if the task dies, by a panic in a driver or a codec or with its runtime.
-struct Finisher(Arc<Shared>);
+pub(super) struct Finisher(pub Arc<Shared>);
 
 impl Drop for Finisher {
     fn drop(&mut self) {
@@ -70,7 +86,8 @@ async fn run(finisher: Finisher, entered: Entered<ReaderFigures>, source: Option
         None => Ok(()),
     };
     drop(entered);
-    reader.finish(outcome);
+    let recorded = OptionFuture::from(reader.recorder.as_ref().map(Recorder::close)).await;
+    reader.finish(outcome.and(recorded.unwrap_or(Ok(()))));
 }
 
 /// Waits for an embedded stream to be made. All that it then holds came after the reader opened.

@@ -3,8 +3,8 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use ackline::{
-    Error, Filter, Mark, Position, ReaderOptions, Result, Rewind, Shard, Start, Stream, Time,
-    Unmatched, parse_duration,
+    Error, Filter, Mark, Position, ReaderOptions, Reset, Result, Rewind, Shard, Start, Stream,
+    Time, Unmatched, parse_duration,
 };
 use ackline_formats::{Format, TableOptions};
 use clap::{ArgGroup, Args, ValueEnum, builder::RangedU64ValueParser, value_parser};
@@ -23,6 +23,13 @@ pub struct Read {
     #[arg(long, conflicts_with = "exec", help_heading = "Groups and resuming")]
     pub ack: bool,
 
+    #[command(flatten)]
+    pub handling: Handling,
+}
+
+// What `read` and `replay` do with their messages.
+#[derive(Args)]
+pub struct Handling {
     /// Run a shell command for each message, the value on its standard input. Exit 0 acks
     #[arg(long, value_name = "COMMAND", help_heading = "Handling")]
     pub exec: Option<OsString>,
@@ -264,6 +271,18 @@ pub struct Reading {
     )]
     pub cursor_file: Option<PathBuf>,
 
+    /// Keep a history of what is handed over, for `ackline replay`, in a new file. A folder gets a file for each run
+    #[arg(long, value_name = "FILE", help_heading = "Record and replay")]
+    record: Option<PathBuf>,
+
+    /// Hand over one step of this history again, and then go on live from there
+    #[arg(long, value_name = "FILE", requires = "step", conflicts_with_all = ["start", "cursor_file", "shared"], help_heading = "Record and replay")]
+    pub reset: Option<PathBuf>,
+
+    /// The step for --reset, as `ackline history show` numbers them
+    #[arg(long, value_name = "N", requires = "reset", help_heading = "Record and replay")]
+    step: Option<u64>,
+
     /// How long to keep a queue's message that is not yet acked
     #[arg(long, value_name = "DURATION", default_value = "12h", value_parser = parse_duration, help_heading = "Limits")]
     max_hold: Duration,
@@ -314,6 +333,8 @@ impl Reading {
             prefetch: limits.buffer.unwrap_or(ReaderOptions::default().prefetch),
             max_hold: self.max_hold,
             max_unacked: self.max_unacked,
+            record: self.record.clone(),
+            reset: self.reset.clone().zip(self.step).map(|(history, step)| Reset { history, step }),
             ..ReaderOptions::default()
         })
     }
