@@ -11,7 +11,7 @@ use crate::sections::{Section, Sections};
 
 /// Options that do not reach the Kafka driver. OpenMSIStream itself takes the first kind. The
 /// others tune batching, retries and commits, which the engine does in a way that loses nothing.
-const LEFT_OUT: &[&str] = &[
+pub const LEFT_OUT: &[&str] = &[
     "key.serializer",
     "value.serializer",
     "key.deserializer",

@@ -7,5 +7,5 @@ mod config;
 mod heartbeat;
 mod sections;
 
-pub use config::{Config, Role};
+pub use config::{Config, LEFT_OUT, Role};
 pub use heartbeat::{Counts, Heartbeat, HeartbeatOptions, Tally};
