@@ -84,14 +84,14 @@ pub struct Hold {
 
 impl Hold {
     pub fn judge(&mut self, reader: &Reader) -> Turn {
-        let in_group = reader.options().group.is_some();
-        let Some(held) = in_group.then(|| reader.checkpoint()).flatten().filter(Cursor::is_partial)
-        else {
+        // There is no checkpoint yet while the reader waits for its stream to be made.
+        let held = reader.options().group.as_ref().map(|_| reader.checkpoint());
+        let Some(held) = held.filter(|held| held.as_ref().is_none_or(Cursor::is_partial)) else {
             (self.had_all, self.shared_since) = (true, None);
             return Turn::Take;
         };
         self.is_checked = false;
-        let patience = match held.marks().first() {
+        let patience = match held.as_ref().and_then(|held| held.marks().first()) {
             None => return Turn::Listen,
             Some(_) if self.had_all => AT_WORK,
             Some(first) if first.shard == Shard::default() => NEWCOMER,
