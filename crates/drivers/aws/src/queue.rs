@@ -200,11 +200,12 @@ impl Driver for QueueDriver {
     }
 
     /// Amazon gives one queue several hosts, so there it is known by its region, account and name.
+    /// An emulator's URLs need not tell the region.
     async fn identity(&self) -> Result<String> {
         let session = Session::open(&self.config).await?;
         let url = find_url(&session, &self.target).await?;
         let path = url.splitn(4, '/').nth(3).filter(|_| is_amazons(&url));
-        Ok(path.map_or_else(|| url.clone(), |path| format!("sqs:{}/{path}", session.region())))
+        Ok(format!("sqs:{}/{}", session.region(), path.unwrap_or(&url)))
     }
 
     async fn list(&self) -> Result<Vec<Listing>> {

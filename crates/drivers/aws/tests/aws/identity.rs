@@ -64,3 +64,9 @@ async fn a_pipe_that_would_feed_itself_is_refused_under_any_address() {
         reader.close().await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn an_emulator_that_gives_one_url_in_two_regions_has_two_queues() {
+    let url = "http://127.0.0.1:4566/123456789012/q";
+    assert_ne!(of_queue("eu-west-1", url).await, of_queue("eu-west-2", url).await);
+}
