@@ -113,7 +113,6 @@ impl Asking {
 pub struct Request {
     root: String,
     key: [u8; 32],
-    bare: bool,
     random: [u8; 32],
 }
 
@@ -124,7 +123,7 @@ impl Request {
         let (Some(key), Some(random)) = (offered(&body), body.extra.first().and_then(fixed)) else {
             return Err(Refusal::Malformed);
         };
-        Ok(Self { root: root.to_owned(), key, bare: !body.key.is_array(), random })
+        Ok(Self { root: root.to_owned(), key, random })
     }
 
     /// Tells its reader from others, even those of the same node.
@@ -146,6 +145,6 @@ impl Request {
         let plain = Zeroizing::new(pack(&list(pairs.flatten())));
         let extra = vec![list([bin(self.random), bin(ours)]), bin(envelope::wrap(&key, &plain))];
         let indexes = secrets.iter().map(|(index, _)| index);
-        Ok(sender.message(indexes, Limits::of(&[&self.root], &[ENCRYPT]), (&own, self.bare), extra))
+        Ok(sender.message(indexes, Limits::of(&[&self.root], &[ENCRYPT]), (&own, false), extra))
     }
 }

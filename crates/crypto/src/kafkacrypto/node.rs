@@ -233,17 +233,33 @@ impl Node {
         read().ok_or_else(|| self.config.wrong("-crypto", "oldkeys", "is damaged"))
     }
 
-    /// Steps the ratchet for a new secret, which is synced before it is given. It waits for the disk.
-    pub(super) fn mint(&self, root: &str) -> Result<(Index, Secret)> {
-        let path = self.config.file("ratchet")?;
-        let _lock = secret::lock(&path)?;
-        let seed = match unpack_list(&secret::read("the node's seed", &path)?).as_deref() {
+    /// The ratchet's next step, with its secret.
+    fn seed(&self, path: &Path) -> Result<(u64, Secret)> {
+        let seed = match unpack_list(&secret::read("the node's seed", path)?).as_deref() {
             Some([step, seed]) => step.as_u64().filter(|step| *step < u64::MAX).zip(fixed(seed)),
             _ => None,
         };
         let damaged = || Error::usage(format!("the seed {} is damaged", path.display()));
-        let (step, seed): (u64, [u8; 32]) = seed.ok_or_else(damaged)?;
-        let (seed, index) = (Secret::new(seed), envelope::key_index(&self.public_key(), step));
+        seed.map(|(step, seed)| (step, seed.into())).ok_or_else(damaged)
+    }
+
+    /// Its secrets for a root from the ratchet's last so many steps. It waits for the disk.
+    pub(super) fn latest_secrets(&self, root: &str, steps: u64) -> Vec<(Index, Secret)> {
+        let next = self.config.file("ratchet").and_then(|path| self.seed(&path));
+        let next = next.map_or(0, |(step, _)| step);
+        let kept = |step| {
+            let index = envelope::key_index(&self.public_key(), step);
+            self.vault.get(Origin::Own, root, &index).ok()?.map(|secret| (index, secret))
+        };
+        (next.saturating_sub(steps)..next).filter_map(kept).collect()
+    }
+
+    /// Steps the ratchet for a new secret, which is synced before it is given. It waits for the disk.
+    pub(super) fn mint(&self, root: &str) -> Result<(Index, Secret)> {
+        let path = self.config.file("ratchet")?;
+        let _lock = secret::lock(&path)?;
+        let (step, seed) = self.seed(&path)?;
+        let index = envelope::key_index(&self.public_key(), step);
         let secret = envelope::topic_secret(&seed, root);
         // A crash in between makes the next writer take the same secret, with salts of its own.
         self.vault.put(Origin::Own, root, &index, &secret)?;

@@ -1,6 +1,7 @@
 //! Answering readers that ask for a node's keys.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeSet, HashSet},
     sync::Arc,
 };
@@ -28,7 +29,11 @@ use crate::{
 /// The most refusals that are told of, and keys that are remembered as fetched.
 const MOST_REMEMBERED: usize = 10_000;
 
-/// What has been handed out.
+/// KafkaCrypto asks only once a minute, and OpenMSIStream gives up on a message in seconds. So a reply
+/// also holds the keys of this many of the node's latest runs, which the reader may ask for anyway.
+const UNASKED: u64 = 256;
+
+/// What has been handed out on request.
 #[derive(Default)]
 pub(super) struct Handed {
     pub replies: u64,
@@ -107,6 +112,7 @@ impl Serving {
     fn answer(&self, requests: &Batch) -> (Vec<Record>, Vec<Index>) {
         let (node, root) = (&*self.site.node, &self.root);
         let (mut replies, mut given, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let latest = LazyCell::new(|| node.latest_secrets(root, UNASKED));
         // A reader that repeats itself needs one reply, to its latest request.
         for request in (0..requests.len()).rev().map(|row| requests.get(row)) {
             let own = |index: Index| {
@@ -124,7 +130,12 @@ impl Serving {
                 chain.and_then(|chain| Request::verify(&chain, root, &node.trust.read(), now()));
             let reply = |verified: Request| match node.chain_for(root, ENCRYPT) {
                 Ok(_) if !seen.insert((request.key, verified.reader())) => Ok(None),
-                Ok(own) => verified.reply(&node.sender(&own), &secrets).map(Some),
+                Ok(own) => {
+                    let unasked =
+                        latest.iter().filter(|one| secrets.iter().all(|it| it.0 != one.0));
+                    let all: Vec<_> = secrets.iter().chain(unasked).cloned().collect();
+                    verified.reply(&node.sender(&own), &all).map(Some)
+                }
                 Err(refusal) => {
                     tracing::warn!("{}", node.refused("hand out", root, refusal));
                     Ok(None)
@@ -133,7 +144,7 @@ impl Serving {
             let who = sender.map_or("unknown".into(), |key| hex(&key));
             match verified.and_then(reply) {
                 Ok(Some(reply)) => {
-                    tracing::debug!("`{root}`: node {who} gets {} keys", secrets.len());
+                    tracing::debug!("`{root}`: node {who} gets the keys that it asked for");
                     replies.push(reply);
                     given.extend(secrets.into_iter().map(|(index, _)| index));
                 }
