@@ -160,7 +160,12 @@ impl Client {
         let began = Instant::now();
         let Ok(answer) = timeout(patience, self.in_turn(request, patience * 2)).await else {
             *self.workflow.patience.lock() = patience * 2;
-            return Err(self.silence(run).await);
+            let error = self.silence(run).await;
+            // These attempts are so long that the engine's own warning would take most of a minute.
+            if patience == LEAST_PATIENCE * 2 && error.kind() == ErrorKind::Transient {
+                tracing::warn!("{}: {}", self.config().address(), error.message());
+            }
+            return Err(error);
         };
         let failure = match answer {
             Ok(wire::QueryResponse { result: Some(result) }) => {
@@ -313,7 +318,6 @@ fn not_a_stream() -> Error {
 }
 
 fn encoded() -> Error {
-    Error::unsupported("the workflow's answers pass through a payload codec, which hides them").remedy(
-        "Leave the codec off for this workflow, and encrypt the messages themselves with a key file",
-    )
+    Error::unsupported("a payload codec hides the workflow's stream")
+        .remedy("Leave it off for this workflow, and encrypt the messages with a key file")
 }

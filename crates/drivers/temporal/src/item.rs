@@ -5,7 +5,7 @@
 //! | `encoding` | `json/plain`, `binary/plain`, or `binary/null` for a null value |
 //! | `ackline` | The [`Stamp`] |
 //! | `ackline-key` | The key |
-//! | `ackline-headers` | All headers, packed, unless the entries below give just them in order of name |
+//! | `ackline-headers` | All headers, packed, unless the other entries give them in order of name |
 //! | Any other | A header |
 //!
 //! Workflows keep these items, so the layout is fixed.

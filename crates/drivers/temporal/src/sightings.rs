@@ -1,4 +1,4 @@
-//! What a writer has seen of its publisher's items, in the stream or in the signals that brought them.
+//! What a writer has seen of its publisher's items, in the stream or in the history.
 
 use std::collections::BTreeMap;
 

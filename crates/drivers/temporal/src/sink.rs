@@ -2,8 +2,8 @@
 //!
 //! A workflow drops, whole and in silence, a batch whose number is not above its publisher's last. A
 //! batch is numbered after its *first* message, and begins where the publisher's stored items end.
-//! So of all batches that begin at one message, however they are cut and whoever sends them, just one
-//! is taken. Reading back tells which, and only the messages that it lacks are sent again.
+//! So of all batches that begin at one message, however they are cut and whoever sends them, just
+//! one is taken. Reading back tells which, and only the messages that it lacks are sent again.
 
 use std::time::Duration;
 
@@ -47,6 +47,10 @@ struct State {
     closed: bool,
     /// Items were truncated before the trail came to them, so not seeing one proves nothing.
     blind: bool,
+    /// The last page may have ended within a batch.
+    partway: bool,
+    /// What followed such a page was truncated, so the highest sequence seen may not end a batch.
+    torn: bool,
     /// The run's check and the first sequence of the last signal that the server has confirmed.
     signalled: Option<(u64, u64)>,
 }
@@ -76,6 +80,8 @@ impl Publisher {
             read_at: None,
             closed: false,
             blind: false,
+            partway: false,
+            torn: false,
             signalled: None,
         };
         state.catch_up(&client).await?;
@@ -131,7 +137,7 @@ impl Publisher {
         }
 
         let lost = state.catch_up(client).await.map_err(Error::in_doubt)?;
-        // Nobody else has this publisher id, so the running workflow took the batch, and has truncated it.
+        // Nobody shares this publisher id, so the workflow took the batch, and has truncated it.
         let missing = sequences[from..].iter().filter(|at| state.sightings.get(**at).is_none());
         let taken = !self.shared && !state.closed && state.trail.position().check == signal.0;
         if taken && (1..=lost).contains(&(missing.count() as u64)) {
@@ -166,28 +172,32 @@ impl Publisher {
                     .remedy("Send the same messages in the same order, or use a new producer id"))
             };
             // Truncation may hide it, unless it is known to be the next and no signal has had it.
-            let unknown = self.shared && state.sightings.end.is_none();
+            let unknown = self.shared && (state.torn || state.sightings.end.is_none());
             let hidden = unknown || sequence < end || state.read_at.is_none();
             fates.push(match state.sightings.get(sequence) {
                 Some(seen) if seen.writer == self.id => Fate::Stored(seen.place),
-                Some(seen) if seen.digest == item::digest(&batch.get(fates.len())) => Fate::Duplicate,
+                Some(seen) if seen.digest == item::digest(&batch.get(fates.len())) => {
+                    Fate::Duplicate
+                }
                 Some(_) => {
-                    return wrong(format!("message {sequence} of this producer is stored with other content"));
+                    return wrong(format!("message {sequence} of this producer has other content"));
                 }
                 None if state.blind && hidden && !recalled => {
                     state.sightings.recall(&self.client, state.trail.run(), sequence).await?;
-                    recalled = true;
+                    (recalled, state.torn) = (true, false);
                     continue;
                 }
                 None if sequence == end || !self.shared => break,
                 None if sequence < end => {
                     return wrong(format!(
-                        "this producer has stored later messages, and its message {sequence} is not \
-                         there to compare with"
+                        "this producer has stored later messages, and its message {sequence} is \
+                         not there to compare with"
                     ));
                 }
                 None => {
-                    return wrong(format!("this producer's next message is {end}, so {sequence} would leave a hole"));
+                    return wrong(format!(
+                        "this producer is at {end}, so {sequence} leaves a hole"
+                    ));
                 }
             });
         }
@@ -225,6 +235,7 @@ impl State {
             match self.trail.step(client).await? {
                 Step::Page { page, lost } => {
                     (truncated, self.blind) = (truncated + lost, self.blind || lost > 0);
+                    self.torn |= std::mem::replace(&mut self.partway, page.more) && lost > 0;
                     let check = self.trail.position().check;
                     for (item, offset) in page.items.iter().zip(page.first..) {
                         self.sightings.note(item, Some(Place { shard: 0, offset, check }))?;
@@ -261,7 +272,7 @@ impl State {
         Ok(())
     }
 
-    /// The server terminates a workflow whose history passes a limit. A tenth is left for its own use.
+    /// The server terminates a workflow whose history passes a limit. A tenth is left to it.
     fn has_room(&self, client: &Client, bytes: usize) -> Result<()> {
         let (run, config) = (self.trail.state(), client.config());
         for (used, limit, unit, option) in [

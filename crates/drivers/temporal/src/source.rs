@@ -35,7 +35,7 @@ pub struct Subscriber {
 
 struct State {
     trail: Trail,
-    /// Where a reader ends that does not follow. What happens to the workflow later is not its concern.
+    /// Where a reader ends that does not follow. What comes later is not its concern.
     end: Option<u64>,
     events: VecDeque<LogEvent>,
     /// Nothing follows `events`.
@@ -85,7 +85,7 @@ impl State {
             }
             Step::Page { page, lost } => {
                 return Err(Error::expired("the workflow's stream", page.first - lost, page.first)
-                    .remedy("The workflow has truncated them. To accept the loss, start from the beginning"));
+                    .remedy("They were truncated. To accept that, start from the beginning"));
             }
             Step::Quiet => {}
             Step::Restarted { .. } => return Ok(None),
