@@ -162,7 +162,7 @@ async fn tails(
     Ok(tails)
 }
 
-/// Boxed, since opening a reader may itself come here.
+/// Boxed, since opening a reader may itself come here. Times need no codec, which may lack keys.
 fn open(stream: &Stream, options: ReaderOptions) -> BoxFuture<'_, Result<Reader>> {
-    Box::pin(stream.reader(options))
+    Box::pin(async move { stream.clone().without_codec().reader(options).await })
 }
