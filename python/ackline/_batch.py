@@ -121,9 +121,9 @@ class Batch(Tabular, Sequence[Message]):
         """Acks every message that was not nacked."""
         self._native.ack()
 
-    def nack(self, delay: Duration | None = None) -> None:
+    def nack(self, delay: Duration | None = None, *, reason: str | None = None) -> None:
         """Asks again for every message that was not acked, as `Message.nack` does."""
-        self._native.nack(delay)
+        self._native.nack(delay, reason)
 
     def _tabulate(self, settings: dict[str, Any]) -> tuple[Table, list[str], str]:
         return *self._native.table(settings), self._native.name

@@ -211,6 +211,7 @@ where
             let result = span.in_scope(|| (self.handler)(message.for_attempt(failures)));
             let result = result.instrument(span).await;
             failures += 1;
+            let reason = message.take_reason();
             let (cause, last) = match (result, message.take_nack()) {
                 (Ok(()), false) => {
                     message.ack();
@@ -220,7 +221,9 @@ where
                 (Err(HandlerError::Fatal(error)), _) => return Err(error),
                 (Err(HandlerError::Rejected(cause)), _) => (cause, true),
                 (Err(HandlerError::Failed(cause)), _) => (cause, false),
-                (Ok(()), true) => ("the handler nacked it".to_owned(), false),
+                (Ok(()), true) => {
+                    (reason.as_deref().unwrap_or("the handler nacked it").to_owned(), false)
+                }
             };
             self.report.lock().failures += 1;
             let (name, most) = (self.reader.stream().name(), self.options.max_attempts);
@@ -245,6 +248,8 @@ where
             Some(dead) => dead.take(message, cause.message(), failures).await?,
             None if failures == 0 => return Err(dead_letter::stop_at(message, cause)),
             None => {
+                // A close then gives it back as a nack, for a queue with its own rules for failures.
+                message.because(cause.message());
                 let cause = cause.context(format!("attempt {failures}, the last, failed"));
                 return Err(dead_letter::stop_at(message, cause));
             }

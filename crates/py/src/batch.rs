@@ -105,12 +105,18 @@ impl Batch {
         self.live().map(|parts| parts.iter().for_each(MessageBatch::ack))
     }
 
-    fn nack(&self, delay: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+    #[pyo3(signature = (delay, reason=None))]
+    fn nack(&self, delay: Option<&Bound<'_, PyAny>>, reason: Option<&str>) -> PyResult<()> {
         let delay = optional_duration("delay", delay)?;
         for part in self.live()? {
+            let part = reason.map_or(part, |reason| part.because(reason));
             delay.map_or_else(|| part.nack(), |delay| part.nack_after(delay));
         }
         Ok(())
+    }
+
+    fn put_back(&self) -> PyResult<()> {
+        self.live().map(|parts| parts.iter().for_each(MessageBatch::put_back))
     }
 
     /// The table, and what the user should be told about it.

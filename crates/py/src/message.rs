@@ -141,6 +141,12 @@ impl Message {
         self.data().id().map(|id| String::from_utf8_lossy(id).into_owned())
     }
 
+    /// The key by which a fair queue shares out its deliveries.
+    #[getter]
+    fn fairness_key(&self) -> Option<String> {
+        self.data().fairness_key().map(|key| String::from_utf8_lossy(&key).into_owned())
+    }
+
     /// How often it has been delivered, this time included. On a log each reader counts from 1.
     #[getter]
     fn attempt(&self) -> u32 {
@@ -187,13 +193,13 @@ impl Message {
         self.live().map(ackline::Message::ack)
     }
 
-    /// Asks for it again after `delay`, or else after the retry policy's backoff.
-    #[pyo3(signature = (delay=None))]
-    fn nack(&self, delay: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
-        match optional_duration("delay", delay)? {
-            Some(delay) => self.live()?.nack_after(delay),
-            None => self.live()?.nack(),
-        }
+    /// Asks for it again after `delay`, or else after the retry policy's backoff. A queue that takes
+    /// a `reason` is told it, and in a run it is the cause that a dead letter records.
+    #[pyo3(signature = (delay=None, *, reason=None))]
+    fn nack(&self, delay: Option<&Bound<'_, PyAny>>, reason: Option<&str>) -> PyResult<()> {
+        let (delay, message) = (optional_duration("delay", delay)?, self.live()?);
+        let message = reason.map_or(message, |reason| message.because(reason));
+        delay.map_or_else(|| message.nack(), |delay| message.nack_after(delay));
         Ok(())
     }
 

@@ -80,6 +80,9 @@ class Message:
     def id(self) -> str | None:
         """The back end's id for it, on a queue that gives one."""
     @property
+    def fairness_key(self) -> str | None:
+        """The key by which a fair queue shares out its deliveries."""
+    @property
     def attempt(self) -> int:
         """How often it has been delivered, this time included."""
     @property
@@ -94,8 +97,12 @@ class Message:
         """The value parsed as JSON, or `None` if it is null. Other values raise `DataError`."""
     def ack(self) -> None:
         """Says that it is dealt with. Acks may come in any order, and a second does nothing."""
-    def nack(self, delay: Duration | None = None) -> None:
-        """Asks for it again after `delay`, or else after the retry policy's backoff."""
+    def nack(self, delay: Duration | None = None, *, reason: str | None = None) -> None:
+        """Asks for it again after `delay`, or else after the retry policy's backoff.
+
+        A queue that takes a `reason` is told it, and in a run it is the cause that a dead letter
+        records.
+        """
 
 @final
 class Receipt:
@@ -289,7 +296,8 @@ class Batch:
     @property
     def cursor(self) -> str | None: ...
     def ack(self) -> None: ...
-    def nack(self, delay: Duration | None) -> None: ...
+    def nack(self, delay: Duration | None, reason: str | None = None) -> None: ...
+    def put_back(self) -> None: ...
     def table(self, settings: dict[str, Any]) -> tuple[Table, list[str]]: ...
 
 @final
