@@ -192,8 +192,7 @@ impl Session {
                     reply.put_u64(stats.depth);
                     reply.put_u64(stats.in_flight);
                     reply.put_u32(stats.consumers);
-                    // Its leader.
-                    reply.put_u64(0);
+                    reply.put_u64(stats.leader);
                 }
             }
             0xF9 => {
@@ -204,10 +203,12 @@ impl Session {
                 reply.put_u8(0);
                 reply.put_u64(stats.depth);
                 reply.put_u64(stats.in_flight);
-                // The number of fairness keys, and after the consumers more that nobody reads.
+                // The zeros are the fairness keys, the quantum, the replicas and two empty lists.
                 reply.put_u64(0);
                 reply.put_u32(stats.consumers);
-                reply.put_bytes(0, 20);
+                reply.put_u32(0);
+                reply.put_u64(stats.leader);
+                reply.put_bytes(0, 8);
             }
             0xFB => reply.put_u8(status(broker.delete(&text(body)?))),
             _ => {

@@ -42,6 +42,8 @@ pub struct Stats {
     pub depth: u64,
     pub in_flight: u64,
     pub consumers: u32,
+    /// The node that leads the queue, if this one does not.
+    pub leader: u64,
 }
 
 pub struct Broker {
@@ -96,8 +98,11 @@ impl State {
     }
 
     fn stats(&self, name: &str, queue: &Queue) -> Stats {
+        if self.leader.is_some() {
+            return Stats { leader: 1, ..Stats::default() };
+        }
         let consumers = self.consumers.get(name).copied().unwrap_or(0);
-        Stats { depth: queue.depth(), in_flight: queue.in_flight(), consumers }
+        Stats { depth: queue.depth(), in_flight: queue.in_flight(), consumers, leader: 0 }
     }
 }
 

@@ -19,7 +19,7 @@ use tonic::{Status, body::Body};
 
 use crate::{
     Call, Dialect, Fault,
-    broker::{Broker, Incoming, Refusal, id_text},
+    broker::{Broker, Incoming, Refusal, Stats, id_text},
     queue::{self, Spec},
 };
 
@@ -79,13 +79,15 @@ messages! {
     StatsResponse {
         depth: u64 = (uint64, tag = "1"),
         in_flight: u64 = (uint64, tag = "2"),
-        active_consumers: u32 = (uint32, tag = "4")
+        active_consumers: u32 = (uint32, tag = "4"),
+        leader: u64 = (uint64, tag = "8")
     }
     QueueInfo {
         name: String = (string, tag = "1"),
         depth: u64 = (uint64, tag = "2"),
         in_flight: u64 = (uint64, tag = "3"),
-        active_consumers: u32 = (uint32, tag = "4")
+        active_consumers: u32 = (uint32, tag = "4"),
+        leader: u64 = (uint64, tag = "5")
     }
     ListResponse { queues: Vec<QueueInfo> = (message, repeated, tag = "1") }
 }
@@ -209,8 +211,8 @@ fn answer(
         }
         "Admin/GetStats" => {
             let stats = broker.stats(&named(decode::<Text>(body)?.text)?)?;
-            let (depth, in_flight) = (stats.depth, stats.in_flight);
-            StatsResponse { depth, in_flight, active_consumers: stats.consumers }.encode_to_vec()
+            let Stats { depth, in_flight, consumers: active_consumers, leader } = stats;
+            StatsResponse { depth, in_flight, active_consumers, leader }.encode_to_vec()
         }
         "Admin/CreateQueue" => {
             let CreateRequest { name, config } = decode(body)?;
@@ -232,6 +234,7 @@ fn answer(
                 depth: stats.depth,
                 in_flight: stats.in_flight,
                 active_consumers: stats.consumers,
+                leader: stats.leader,
             });
             ListResponse { queues: queues.collect() }.encode_to_vec()
         }

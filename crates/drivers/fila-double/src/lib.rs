@@ -6,6 +6,8 @@
 //! - A lapsed or nacked message goes to the back, and an ack needs a live lease.
 //! - A subscription to a missing queue succeeds and stays silent.
 //! - The batch dialect fills either the single or the repeated field of a delivery.
+//! - Only a key with the admin right may ask whether a queue exists.
+//! - A node that does not lead a queue says that it is empty.
 //! - The base dialect ignores API keys.
 //!
 //! It runs no Lua: see the module `hooks`.

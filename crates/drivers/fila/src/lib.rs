@@ -45,8 +45,9 @@ impl Fila {
     }
 
     fn listing(&self, queue: &str, stats: Stats) -> Listing {
-        let address = self.config.address(queue);
-        Listing { address, kind: "queue", messages: Some(stats.depth), bytes: None }
+        let (address, messages) =
+            (self.config.address(queue), stats.are_known().then_some(stats.depth));
+        Listing { address, kind: "queue", messages, bytes: None }
     }
 }
 
@@ -81,13 +82,18 @@ impl Driver for Fila {
         let wire = client.wire().await?;
         let stats = wire.stats().await.map_err(client.explain("describe the queue"))?;
         let details = [
-            ("in_flight", stats.in_flight.to_string()),
-            ("consumers", stats.consumers.to_string()),
-            ("protocol", wire.protocol().to_owned()),
+            stats.are_known().then(|| ("in_flight", stats.in_flight.to_string())),
+            stats.are_known().then(|| ("consumers", stats.consumers.to_string())),
+            (stats.leader != 0).then(|| ("leader_node", stats.leader.to_string())),
+            Some(("protocol", wire.protocol().to_owned())),
         ];
         Ok(StreamInfo {
             listing: self.listing(&self.config.queue, stats),
-            details: details.map(|(name, value)| (name.to_owned(), value)).into(),
+            details: details
+                .into_iter()
+                .flatten()
+                .map(|(name, value)| (name.to_owned(), value))
+                .collect(),
             ..StreamInfo::default()
         })
     }

@@ -19,6 +19,15 @@ pub struct Stats {
     pub depth: u64,
     pub in_flight: u64,
     pub consumers: u32,
+    /// The node that leads the queue, or zero outside a cluster.
+    pub leader: u64,
+}
+
+impl Stats {
+    /// Only a queue's leader counts. The other nodes of a cluster say zero.
+    pub fn are_known(&self) -> bool {
+        self.leader == 0 || self.depth > 0 || self.consumers > 0
+    }
 }
 
 /// A connection, on behalf of the configured queue.

@@ -156,7 +156,8 @@ impl Wire for Binary {
     async fn stats(&self) -> Result<Stats, Failure> {
         self.administer(self.named(GET_STATS), |body| {
             let (depth, in_flight, _fairness_keys) = (body.u64()?, body.u64()?, body.u64()?);
-            Ok(Stats { depth, in_flight, consumers: body.u32()? })
+            let (consumers, _quantum, leader) = (body.u32()?, body.u32()?, body.u64()?);
+            Ok(Stats { depth, in_flight, consumers, leader })
         })
         .await
     }
@@ -164,8 +165,8 @@ impl Wire for Binary {
     async fn list(&self) -> Result<Vec<(String, Stats)>, Failure> {
         let entry = |body: &mut Body| {
             let (name, depth, in_flight) = (body.text()?, body.u64()?, body.u64()?);
-            let (consumers, _leader) = (body.u32()?, body.u64()?);
-            Ok((name, Stats { depth, in_flight, consumers }))
+            let (consumers, leader) = (body.u32()?, body.u64()?);
+            Ok((name, Stats { depth, in_flight, consumers, leader }))
         };
         self.administer(Request::new(LIST_QUEUES), |body| {
             let _nodes = body.u32()?;

@@ -117,6 +117,8 @@ pub struct QueueStats {
     pub in_flight: u64,
     #[prost(uint32, tag = "4")]
     pub consumers: u32,
+    #[prost(uint64, tag = "8")]
+    pub leader: u64,
 }
 
 #[derive(Message)]
@@ -135,4 +137,6 @@ pub struct Listed {
     pub in_flight: u64,
     #[prost(uint32, tag = "4")]
     pub consumers: u32,
+    #[prost(uint64, tag = "5")]
+    pub leader: u64,
 }

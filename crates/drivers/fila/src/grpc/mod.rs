@@ -211,15 +211,15 @@ impl Wire for Grpc {
     }
 
     async fn stats(&self) -> Result<Stats, Failure> {
-        let QueueStats { depth, in_flight, consumers } =
+        let QueueStats { depth, in_flight, consumers, leader } =
             self.call("/fila.v1.FilaAdmin/GetStats", self.named()).await?;
-        Ok(Stats { depth, in_flight, consumers })
+        Ok(Stats { depth, in_flight, consumers, leader })
     }
 
     async fn list(&self) -> Result<Vec<(String, Stats)>, Failure> {
         let Queues { queues } = self.call("/fila.v1.FilaAdmin/ListQueues", ()).await?;
-        let entry = |messages::Listed { name, depth, in_flight, consumers }| {
-            (name, Stats { depth, in_flight, consumers })
+        let entry = |messages::Listed { name, depth, in_flight, consumers, leader }| {
+            (name, Stats { depth, in_flight, consumers, leader })
         };
         Ok(queues.into_iter().map(entry).collect())
     }

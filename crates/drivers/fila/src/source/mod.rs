@@ -11,7 +11,7 @@ use std::{
     collections::VecDeque,
     sync::{
         Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -57,8 +57,10 @@ pub struct Consumer {
     subscriptions: AtomicU64,
     /// The newest subscription that has brought a message whose ack came late.
     lapsed: AtomicU64,
-    /// The messages that a closing reader leaves to their timeout.
-    left: AtomicUsize,
+    /// A closing reader leaves messages to their timeout.
+    left: AtomicBool,
+    /// Nothing has shown yet that the queue exists, and the user has not been told so.
+    unproven: AtomicBool,
 }
 
 struct Feed {
@@ -92,15 +94,20 @@ impl Catch {
 
 impl Consumer {
     pub async fn open(client: Client) -> Result<Self> {
-        client.look_up(&*client.wire().await?).await?;
+        let stats = client.look_up(&*client.wire().await?).await?;
         Ok(Self {
             client,
             feed: Default::default(),
             copies: Mutex::default(),
             subscriptions: AtomicU64::new(0),
             lapsed: AtomicU64::new(0),
-            left: AtomicUsize::new(0),
+            left: AtomicBool::new(false),
+            unproven: AtomicBool::new(stats.is_none()),
         })
+    }
+
+    fn name(&self) -> String {
+        self.client.config.address(&self.client.config.queue)
     }
 
     async fn subscribe(&self) -> Result<Feed> {
@@ -191,8 +198,8 @@ impl Link for Consumer {
     async fn close(&self) -> Result<()> {
         self.feed.lock().await.take();
         self.client.disconnect();
-        if self.left.swap(0, Relaxed) > 0 {
-            let name = self.client.config.address(&self.client.config.queue);
+        if self.left.swap(false, Relaxed) {
+            let name = self.name();
             tracing::warn!(
                 "{name}: messages that came and were not acked stay hidden until the queue's \
                  visibility timeout; the option release=nack gives them back at once"
@@ -227,7 +234,15 @@ impl QueueSource for Consumer {
             };
             let Catch { mut batch, deliveries, acked, .. } =
                 self.gather(&mut feed, budget, Instant::now() + budget.wait).await?;
+            let unproven = self.unproven.swap(false, Relaxed);
             if deliveries.is_empty() && acked.is_empty() {
+                if unproven {
+                    let name = self.name();
+                    tracing::warn!(
+                        "{name}: the queue is empty or does not exist; only an API key with the \
+                         admin right can tell which"
+                    );
+                }
                 // A deleted queue, a forgotten subscription and a dead connection are silent too.
                 let stats = self.client.look_up(&*feed.wire).await?;
                 *slot = stats.is_none_or(|stats| stats.consumers > 0).then_some(feed);
@@ -269,7 +284,7 @@ impl QueueSource for Consumer {
             // dead letter of a message that nobody has tried.
             Settle::Release(delay) => {
                 self.copies.lock().release(receipts);
-                self.left.fetch_add(if delay.is_zero() { receipts.len() } else { 0 }, Relaxed);
+                self.left.fetch_or(delay.is_zero(), Relaxed);
             }
         }
         Ok(Vec::new())
