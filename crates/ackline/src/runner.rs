@@ -198,7 +198,8 @@ where
     /// Tries a message until it is acked or set aside. It is left unacked if the run is ending, or
     /// if it is no longer this reader's: both then hold for the rest of its key too.
     async fn see_through(&self, message: &Message) -> Result<()> {
-        let mut failures = 0;
+        let earlier = message.recorded_failures();
+        let mut failures = earlier;
         let cause = loop {
             if self.ending.is_cancelled() || self.reader.is_stopped() || !message.is_held() {
                 return Ok(());
@@ -206,11 +207,14 @@ where
             if let Some(error) = message.undecodable() {
                 break error.clone();
             }
-            let attempt = failures + 1;
+            if failures > earlier {
+                message.record_retry(failures)?;
+            }
+            let attempt = failures.saturating_add(1);
             let span = tracing::debug_span!("handle", place = message.place(), attempt);
             let result = span.in_scope(|| (self.handler)(message.for_attempt(failures)));
             let result = result.instrument(span).await;
-            failures += 1;
+            failures = attempt;
             let reason = message.take_reason();
             let (cause, last) = match (result, message.take_nack()) {
                 (Ok(()), false) => {
@@ -232,7 +236,7 @@ where
                 message.place()
             );
             // A stop may be what made it fail, as when Ctrl-C reaches the handler too.
-            if message.is_acked() || self.reader.is_stopped() {
+            if message.is_acked() || self.reader.is_stopped() || message.leave_to_its_next_step() {
                 return Ok(());
             }
             if last || failures >= most {

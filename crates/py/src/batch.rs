@@ -115,10 +115,6 @@ impl Batch {
         Ok(())
     }
 
-    fn put_back(&self) -> PyResult<()> {
-        self.live().map(|parts| parts.iter().for_each(MessageBatch::put_back))
-    }
-
     /// The table, and what the user should be told about it.
     fn table(
         &self,

@@ -153,6 +153,12 @@ impl Message {
         self.data().attempt()
     }
 
+    /// Its step, if it comes from a history: in a replay, or first after a reset.
+    #[getter]
+    fn step(&self) -> Option<u64> {
+        self.data().step()
+    }
+
     /// Whether the group had acked it before the reader opened, as it may have after a rewind.
     #[getter]
     fn consumed_before(&self) -> bool {

@@ -86,6 +86,9 @@ class Message:
     def attempt(self) -> int:
         """How often it has been delivered, this time included."""
     @property
+    def step(self) -> int | None:
+        """Its step, if it comes from a history: in a replay, or first after a reset."""
+    @property
     def consumed_before(self) -> bool:
         """Whether the group had acked it before the reader opened, as after a rewind."""
     @property
@@ -297,7 +300,6 @@ class Batch:
     def cursor(self) -> str | None: ...
     def ack(self) -> None: ...
     def nack(self, delay: Duration | None, reason: str | None = None) -> None: ...
-    def put_back(self) -> None: ...
     def table(self, settings: dict[str, Any]) -> tuple[Table, list[str]]: ...
 
 @final

@@ -257,6 +257,9 @@ async fn call(
     mut receipts: Vec<Bytes>,
 ) -> Result<()> {
     let name = reader.stream.name();
+    if *how == Settle::Ack {
+        reader.sync_history().await?;
+    }
     let limit = match how {
         Settle::Ack => None,
         _ if reader.state.lock().closing => Some(LAST_POLLS),
