@@ -19,7 +19,7 @@ def write(arguments: argparse.Namespace) -> None:
     index, path = arguments.index, arguments.folder / f"writer{arguments.index}.journal"
     at, journal = Journal(path).confirmed, appender(path)
     producer, first = (f"w{index}", at) if arguments.dedupe else (None, 0)
-    block = max(1, int(arguments.rate / 20))
+    block = max(25, int(arguments.rate / 20))
     with ackline.Writer(arguments.address, producer=producer, first_sequence=first) as writer:
         while True:
             due = time.monotonic() + block / arguments.rate

@@ -78,6 +78,18 @@ def temporal(rig: Rig) -> Route:
     return Route(a, a, b, True, "cursor")
 
 
+def fila(rig: Rig, *, dialect: str) -> Route:
+    """Our double of the server."""
+    rig.env["ACKLINE_FILA_DOUBLE"] = str(rig.ackline.with_name("fila-double"))
+    rig.serve("fila", dialect, keeps_data=True)
+    server = rig.env[f"ACKLINE_TEST_FILA_{dialect.upper()}".removesuffix("_BASE")]
+    proxy = rig.proxy(server)
+    a, b = (f"fila://{proxy.address}/{name}" for name in "ab")
+    for address in (a, b):
+        rig.run(rig.ackline, "create", "-q", f"{address}?visibility_timeout=3s")
+    return Route(a, a, b, False)
+
+
 ROUTES: dict[str, Callable[[Rig], Route]] = {
     "embedded": partial(embedded, shared=False),
     "embedded-shared": partial(embedded, shared=True),
@@ -86,4 +98,5 @@ ROUTES: dict[str, Callable[[Rig], Route]] = {
     "aws-fifo": partial(aws, fifo=True),
     "pubsub": pubsub,
     "temporal": temporal,
+    **{f"fila-{name}": partial(fila, dialect=name) for name in ("base", "batch", "binary")},
 }
