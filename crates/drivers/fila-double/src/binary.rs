@@ -111,6 +111,10 @@ impl Session {
             0xF7 | 0xFB | 0xFD => (Call::Administer, opcode - 1),
             _ => return None,
         };
+        let entries = (&body[..]).try_get_u32().unwrap_or(0);
+        if self.broker.clustered && matches!(opcode, 0x10 | 0x16 | 0x18) && entries > 1 {
+            return None;
+        }
         let (fault, reply) = match self.broker.admit(call, key.as_deref()) {
             Ok(fault) => (fault.clone(), self.answer(opcode, id, body, fault.as_ref())?),
             Err(refusal) => (None, Err(refusal)),
@@ -138,7 +142,7 @@ impl Session {
         self.key = Some(key);
         let mut reply = Vec::new();
         reply.put_u16(1);
-        reply.put_u64(0);
+        reply.put_u64(self.broker.clustered.into());
         reply.put_u32(MAX_FRAME as u32);
         self.frame(0x02, id, &reply);
         Some(())

@@ -42,12 +42,13 @@ pub struct Stats {
     pub depth: u64,
     pub in_flight: u64,
     pub consumers: u32,
-    /// The node that leads the queue, if this one does not.
+    /// The node that leads the queue, or zero outside a cluster.
     pub leader: u64,
 }
 
 pub struct Broker {
     keys: Vec<(String, Vec<Right>)>,
+    pub clustered: bool,
     pub state: Mutex<State>,
     arrivals: Notify,
 }
@@ -57,6 +58,7 @@ pub struct State {
     queues: BTreeMap<String, Queue>,
     consumers: HashMap<String, u32>,
     journal: Journal,
+    node: u64,
     pub calls: HashMap<Call, u64>,
     pub faults: HashMap<Call, VecDeque<Fault>>,
     pub reasons: Vec<String>,
@@ -102,14 +104,18 @@ impl State {
             return Stats { leader: 1, ..Stats::default() };
         }
         let consumers = self.consumers.get(name).copied().unwrap_or(0);
-        Stats { depth: queue.depth(), in_flight: queue.in_flight(), consumers, leader: 0 }
+        Stats { depth: queue.depth(), in_flight: queue.in_flight(), consumers, leader: self.node }
     }
 }
 
 impl Broker {
-    pub fn open(keys: Vec<(String, Vec<Right>)>, journal: Option<&Path>) -> io::Result<Self> {
+    pub fn open(
+        keys: Vec<(String, Vec<Right>)>,
+        clustered: bool,
+        journal: Option<&Path>,
+    ) -> io::Result<Self> {
         let (journal, entries) = journal.map(Journal::open).transpose()?.unwrap_or_default();
-        let mut state = State { journal, ..State::default() };
+        let mut state = State { journal, node: clustered.into(), ..State::default() };
         let mut removed = HashSet::new();
         for entry in &entries {
             if let Entry::Remove(queue, id) = entry {
@@ -122,7 +128,7 @@ impl Broker {
                 _ => state.apply(entry),
             }
         }
-        Ok(Self { keys, state: Mutex::new(state), arrivals: Notify::new() })
+        Ok(Self { keys, clustered, state: Mutex::new(state), arrivals: Notify::new() })
     }
 
     pub fn rights(&self, key: Option<&str>) -> Result<&[Right], Refusal> {
@@ -231,6 +237,9 @@ impl Broker {
             let (queue, id) = (state.queues.get_mut(&name)?, id.parse::<Uuid>().ok()?.as_u128());
             let mut message = queue.end_lease(id)?;
             if let Some(reason) = reason {
+                if self.clustered {
+                    return None;
+                }
                 message.attempts += 1;
                 let dead = queue.hooks.is_dead(message.attempts, &reason);
                 state.reasons.push(reason);
@@ -241,7 +250,7 @@ impl Broker {
                 state.change(|| Entry::Add(format!("{name}.dlq"), message.clone()));
             }
             state.journal.note(|| Entry::Remove(name, id));
-            Some(())
+            (!self.clustered).then_some(())
         };
         self.edit(|state| {
             entries.into_iter().map(|entry| settle(state, entry).ok_or(Refusal::NoLease)).collect()

@@ -8,6 +8,8 @@
 //! - The batch dialect fills either the single or the repeated field of a delivery.
 //! - Only a key with the admin right may ask whether a queue exists.
 //! - A node that does not lead a queue says that it is empty.
+//! - A cluster fails on a frame with several entries, answers every ack with "no lease" although it
+//!   takes it, and never delivers a nacked message again.
 //! - The base dialect ignores API keys.
 //!
 //! It runs no Lua: see the module `hooks`.
@@ -108,6 +110,8 @@ pub struct Settings {
     pub port: u16,
     /// With any, every request needs one.
     pub keys: Vec<(String, Vec<Right>)>,
+    /// Plays a node of a cluster.
+    pub clustered: bool,
     /// Serves TLS only.
     pub tls: Option<Certificates>,
     /// The file through which queues and messages outlive the process. Leases do not.
@@ -129,7 +133,8 @@ impl Double {
         }
         let tls = settings.tls.map(|files| acceptor(&files, dialect)).transpose();
         let tls = tls.map_err(io::Error::other)?;
-        let broker = Arc::new(Broker::open(settings.keys, settings.journal.as_deref())?);
+        let broker =
+            Arc::new(Broker::open(settings.keys, settings.clustered, settings.journal.as_deref())?);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, settings.port)).await?;
         let (address, mut tasks) = (listener.local_addr()?, JoinSet::new());
         let (serving, timing) = (broker.clone(), broker.clone());
@@ -199,7 +204,8 @@ fn acceptor(files: &Certificates, dialect: Dialect) -> Result<TlsAcceptor, AnyEr
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
         .with_single_cert(read(&files.cert)?, PrivateKeyDer::from_pem_file(&files.key)?)?;
-    config.alpn_protocols.extend((dialect != Dialect::Binary).then(|| b"h2".to_vec()));
+    // The binary server refuses `h2`, and takes a client that offers nothing.
+    config.alpn_protocols.push(if dialect == Dialect::Binary { "binary" } else { "h2" }.into());
     Ok(Arc::new(config).into())
 }
 

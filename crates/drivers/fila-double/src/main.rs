@@ -38,7 +38,7 @@ fn arguments() -> Option<(Dialect, Settings)> {
         port: arguments.next()?.parse().ok()?,
         journal: arguments.next().map(Into::into),
         keys: Vec::from_iter(key.map(|key| (key, vec![Right::Admin]))),
-        tls: None,
+        ..Settings::default()
     };
     Some((dialect, settings))
 }

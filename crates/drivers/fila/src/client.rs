@@ -1,6 +1,9 @@
 //! Finding the dialect and the leader, and keeping the connection.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use ackline_core::{Error, ErrorKind, Result};
 use ackline_net::{Failure, Host, Server};
@@ -24,16 +27,22 @@ pub struct Client {
     server: Server,
     /// Made by the first call that needs it.
     wire: Mutex<Option<Arc<dyn Wire>>>,
+    clustered: AtomicBool,
 }
 
 impl Client {
     pub fn new(config: &Arc<Config>) -> Result<Self> {
         let server = Server::new(config.host.clone(), config.tls.as_ref())?;
-        Ok(Self { config: config.clone(), server, wire: Mutex::default() })
+        Ok(Self { config: config.clone(), server, wire: Mutex::default(), clustered: false.into() })
     }
 
     pub fn explain<'a>(&'a self, action: &'a str) -> impl Fn(Failure) -> Error + 'a {
         move |failure| explain(failure, action, &self.config)
+    }
+
+    /// Whether a handshake, a hint or the queue's statistics have shown a cluster.
+    pub fn is_clustered(&self) -> bool {
+        self.clustered.load(Relaxed)
     }
 
     pub async fn wire(&self) -> Result<Arc<dyn Wire>> {
@@ -52,7 +61,10 @@ impl Client {
     async fn connect(&self, server: &Server) -> Result<Arc<dyn Wire>> {
         if self.config.protocol != Protocol::Grpc {
             match Binary::connect(server, &self.config).await.map_err(self.explain("connect"))? {
-                Some(binary) => return Ok(Arc::new(binary)),
+                Some(binary) => {
+                    self.clustered.fetch_or(binary.is_node, Relaxed);
+                    return Ok(Arc::new(binary));
+                }
                 None if self.config.protocol == Protocol::Binary => {
                     let host = server.host();
                     return Err(Error::usage(format!(
@@ -69,7 +81,10 @@ impl Client {
     /// Fails if the queue is missing, which a subscription never shows. `None` if this key may not ask.
     pub async fn look_up(&self, wire: &dyn Wire) -> Result<Option<Stats>> {
         match wire.stats().await {
-            Ok(stats) => Ok(Some(stats)),
+            Ok(stats) => {
+                self.clustered.fetch_or(stats.leader != 0, Relaxed);
+                Ok(Some(stats))
+            }
             Err(failure) if failure.code() == Some(Code::PermissionDenied) => Ok(None),
             Err(failure) => Err(self.explain("look up the queue")(failure)),
         }
@@ -92,6 +107,7 @@ impl Client {
                 self.disconnect();
                 return Err(self.explain("read the queue")(failure));
             };
+            self.clustered.store(true, Relaxed);
             if hops == MAX_HOPS {
                 let message = format!("the queue's leader was not found in {MAX_HOPS} hops");
                 return Err(Error::new(ErrorKind::Connection, message));

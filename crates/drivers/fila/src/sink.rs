@@ -36,7 +36,8 @@ impl Link for Enqueuer {
 impl Sink for Enqueuer {
     fn limits(&self) -> Limits {
         Limits {
-            max_messages: 1000,
+            // A cluster replicates them one by one, and all must be done within the writer's timeout.
+            max_messages: if self.client.is_clustered() { 100 } else { 1000 },
             max_bytes: self.max_message.min(1 << 20),
             // The server stores on one thread, so a second batch would only overtake the first.
             max_in_flight: 1,

@@ -15,6 +15,8 @@ use tonic::codegen::http::uri::Authority;
 
 use crate::Tls;
 
+const CHECK_TLS: &str = "Check that the server uses TLS on this port";
+
 /// A connected socket, with or without TLS.
 pub type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
@@ -123,8 +125,9 @@ impl Server {
                 "Check the host and its certificate, name its authority with `tls_ca`, or the \
                  certificate's name with `tls_server_name`",
             ),
-            Some(rustls::Error::InvalidMessage(_)) => {
-                failed(ErrorKind::Usage).remedy("Check that the server uses TLS on this port")
+            Some(rustls::Error::InvalidMessage(_)) => failed(ErrorKind::Usage).remedy(CHECK_TLS),
+            None if cause.kind() == io::ErrorKind::UnexpectedEof => {
+                failed(ErrorKind::Connection).remedy(CHECK_TLS)
             }
             _ => crate::failure::refused(cause, &self.host)
                 .unwrap_or_else(|| failed(ErrorKind::Connection)),

@@ -10,7 +10,7 @@ use tonic::{Code, Status};
 
 use super::frame::{Body, Decoder, Frame, Malformed, Request};
 use crate::{
-    config::{Config, Protocol},
+    config::Config,
     error::{malformed, refusal},
     wire::LEADER,
 };
@@ -32,6 +32,8 @@ pub struct Connection {
     last_id: u32,
     /// The longest frame that the server takes.
     pub max_frame: usize,
+    /// The server's number in its cluster, or zero.
+    pub node: u64,
 }
 
 impl Connection {
@@ -42,15 +44,15 @@ impl Connection {
     }
 
     async fn greet(server: &Server, config: &Config) -> Result<Option<Self>, Failure> {
-        // A proxy in front of a gRPC server may insist on it, and the binary server ignores it.
-        let alpn = (config.protocol == Protocol::Auto).then_some("h2");
         let mut connection = Self {
-            socket: server.connect(alpn).await?,
+            // The binary server refuses a client that offers `h2`, and a gRPC server needs no offer.
+            socket: server.connect(None).await?,
             decoder: Decoder::default(),
             host: server.host().clone(),
             timeout: config.request_timeout,
             last_id: 0,
             max_frame: 0,
+            node: 0,
         };
         let mut hello = Request::new(HANDSHAKE);
         hello.put(VERSION.to_be_bytes()).optional(config.api_key.as_deref());
@@ -73,12 +75,12 @@ impl Connection {
         }
         let mut body = connection.reply(HANDSHAKE + 1).await?;
         let mut fields = || Ok((body.u16()?, body.u64()?, body.u32()?));
-        let (version, _node, max_frame) = fields().map_err(connection.malformed())?;
+        let (version, node, max_frame) = fields().map_err(connection.malformed())?;
         if version != VERSION {
             let message = format!("the server speaks version {version} of the binary protocol");
             return Err(Error::unsupported(message).into());
         }
-        connection.max_frame = max_frame as usize;
+        (connection.max_frame, connection.node) = (max_frame as usize, node);
         Ok(Some(connection))
     }
 

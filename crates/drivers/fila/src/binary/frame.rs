@@ -132,10 +132,6 @@ impl Request {
         self.0[4]
     }
 
-    pub fn reserve(&mut self, bytes: usize) {
-        self.0.reserve(bytes);
-    }
-
     pub fn put(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         self.0.extend_from_slice(bytes.as_ref());
         self

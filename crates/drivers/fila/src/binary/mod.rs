@@ -45,6 +45,8 @@ pub struct Binary {
     server: Server,
     config: Arc<Config>,
     max_frame: usize,
+    /// The server is a node of a cluster.
+    pub is_node: bool,
     /// A call takes it out, and puts it back only if it is sound.
     connection: Mutex<Option<Connection>>,
 }
@@ -59,6 +61,7 @@ impl Binary {
                 0 => MAX_FRAME_BYTES,
                 stated => stated.min(MAX_FRAME_BYTES),
             },
+            is_node: connection.node != 0,
             connection: Mutex::new(Some(connection)),
         }))
     }
@@ -95,10 +98,40 @@ impl Binary {
         self.call(request, coded).await?
     }
 
-    async fn call_for_each(&self, request: Request, count: usize) -> Result<Failed, Failure> {
-        let with_ids = request.opcode() == ENQUEUE;
-        let codes = self.call(request, |body| replies::failures(body, count, with_ids)).await?;
-        Ok(codes.into_iter().map(|(index, code)| (index, refused(code, ""))).collect())
+    /// Makes a request of `count` entries, which `entry` writes.
+    ///
+    /// A node of a cluster gets a frame for each. It cannot replicate one that has several, and
+    /// trying stops the queue for everybody.
+    async fn call_for_each(
+        &self,
+        opcode: u8,
+        count: usize,
+        entry: impl Fn(&mut Request, usize) -> Result<(), Error>,
+    ) -> Result<Failed, Failure> {
+        let (per_frame, mut failed) = (if self.is_node { 1 } else { count.max(1) }, Failed::new());
+        for first in (0..count).step_by(per_frame) {
+            let mut request = Request::new(opcode);
+            request.count(per_frame);
+            (first..first + per_frame).try_for_each(|index| entry(&mut request, index))?;
+            let read = |body: &mut Body| replies::failures(body, per_frame, opcode == ENQUEUE);
+            match self.call(request, read).await {
+                Ok(codes) => {
+                    failed.extend(
+                        codes.into_iter().map(|(at, code)| (first + at, refused(code, ""))),
+                    );
+                }
+                Err(failure) if per_frame == count => return Err(failure),
+                Err(failure) => {
+                    let (error, answer) =
+                        (failure.error.clone().not_sent(), failure.answer.clone());
+                    let unsent = || Failure { error: error.clone(), answer: answer.clone() };
+                    failed.push((first, failure));
+                    failed.extend((first + 1..count).map(|index| (index, unsent())));
+                    break;
+                }
+            }
+        }
+        Ok(failed)
     }
 
     fn named(&self, opcode: u8) -> Request {
@@ -119,30 +152,27 @@ impl Wire for Binary {
     }
 
     async fn enqueue(&self, batch: &Batch) -> Result<Failed, Failure> {
-        let (mut request, queue) = (Request::new(ENQUEUE), &self.config.queue);
-        request.reserve(batch.memory() + batch.len() * queue.len());
-        request.count(batch.len());
-        for record in batch.iter() {
-            let Outgoing { headers, payload } = Outgoing::new(record)?;
-            request.text(queue).short_count(headers.len());
+        self.call_for_each(ENQUEUE, batch.len(), |request, row| {
+            let Outgoing { headers, payload } = Outgoing::new(batch.get(row))?;
+            request.text(&self.config.queue).short_count(headers.len());
             for (name, value) in &headers {
                 request.text(name.as_bytes()).text(value.as_bytes());
             }
             request.count(payload.len()).put(payload);
-        }
-        self.call_for_each(request, batch.len()).await
+            Ok(())
+        })
+        .await
     }
 
     async fn settle(&self, ids: &[Bytes], reason: Option<&str>) -> Result<Failed, Failure> {
-        let mut request = Request::new(if reason.is_some() { NACK } else { ACK });
-        request.count(ids.len());
-        for id in ids {
-            request.text(&self.config.queue).text(id);
+        self.call_for_each(reason.map_or(ACK, |_| NACK), ids.len(), |request, index| {
+            request.text(&self.config.queue).text(&ids[index]);
             if let Some(reason) = reason {
                 request.text(reason);
             }
-        }
-        self.call_for_each(request, ids.len()).await
+            Ok(())
+        })
+        .await
     }
 
     async fn subscribe(&self) -> Result<Box<dyn Subscription>, Failure> {

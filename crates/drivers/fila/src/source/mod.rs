@@ -10,7 +10,7 @@ mod copies;
 use std::{
     collections::VecDeque,
     sync::{
-        Arc,
+        Arc, Once,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -61,6 +61,7 @@ pub struct Consumer {
     left: AtomicBool,
     /// Nothing has shown yet that the queue exists, and the user has not been told so.
     unproven: AtomicBool,
+    nacks_withheld: Once,
 }
 
 struct Feed {
@@ -103,6 +104,7 @@ impl Consumer {
             lapsed: AtomicU64::new(0),
             left: AtomicBool::new(false),
             unproven: AtomicBool::new(stats.is_none()),
+            nacks_withheld: Once::new(),
         })
     }
 
@@ -162,7 +164,11 @@ impl Consumer {
             Some(Code::NotFound) => Error::new(ErrorKind::Expired, "the lease had run out"),
             _ => self.client.explain(action)(failure),
         };
-        let failed = self.client.wire().await?.settle(ids, reason).await.map_err(explain)?;
+        let mut failed = self.client.wire().await?.settle(ids, reason).await.map_err(explain)?;
+        // A cluster's leader removes the message, lease or no lease, and then says that it has none.
+        if self.client.is_clustered() {
+            failed.retain(|(_, failure)| failure.code() != Some(Code::NotFound));
+        }
         Ok(failed.into_iter().map(|(index, failure)| (index, explain(failure))).collect())
     }
 
@@ -202,7 +208,7 @@ impl Link for Consumer {
             let name = self.name();
             tracing::warn!(
                 "{name}: messages that came and were not acked stay hidden until the queue's \
-                 visibility timeout; the option release=nack gives them back at once"
+                 visibility timeout; the option release=nack gives them back to a single server at once"
             );
         }
         Ok(())
@@ -298,6 +304,16 @@ impl QueueSource for Consumer {
     ) -> Result<Vec<(usize, Error)>> {
         // First, since the message may be back before the answer.
         self.copies.lock().release(receipts);
+        if self.client.is_clustered() {
+            self.nacks_withheld.call_once(|| {
+                let name = self.name();
+                tracing::warn!(
+                    "{name}: a cluster never delivers a nacked message again, so nacks are not \
+                     sent: the messages come again after the queue's visibility timeout"
+                );
+            });
+            return Ok(Vec::new());
+        }
         let reason = &reason[..reason.floor_char_boundary(MAX_REASON_BYTES)];
         self.tell(receipts, Some(if reason.is_empty() { NACKED } else { reason })).await
     }

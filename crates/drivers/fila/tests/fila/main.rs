@@ -4,6 +4,7 @@
 //! start doubles of their own, to count calls and to cause faults.
 
 mod batching;
+mod clusters;
 #[path = "../../src/delivered.rs"]
 mod delivered;
 mod faults;
