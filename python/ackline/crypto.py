@@ -17,7 +17,16 @@ from ._errors import wrong_type
 from ._native import crypto as _native
 from ._types import Duration
 
-__all__ = ["KeyServer", "key_ids", "new_key_file", "provision", "retire", "revoke", "rotate"]
+__all__ = [
+    "KeyServer",
+    "key_ids",
+    "new_key_file",
+    "provision",
+    "renew",
+    "retire",
+    "revoke",
+    "rotate",
+]
 
 _Path: TypeAlias = "str | os.PathLike[str]"
 
@@ -85,6 +94,11 @@ def provision(
     signer = None if root is None else _checked("root", root)
     settings = {"root": signer, "role": role, "valid_for": valid_for, "brokers": brokers}
     return _native.provision(_checked("folder", folder), _text("name", name), named, settings)
+
+
+def renew(node: _Path, *, root: _Path, valid_for: Duration | None = None) -> None:
+    """Gives a node that `root` has made a new end, or none, with the rights that it had."""
+    _native.renew(_checked("node", node), _checked("root", root), {"valid_for": valid_for})
 
 
 def revoke(node: _Path, cluster: Address = "", *, root: _Path, **options: Any) -> str:

@@ -127,6 +127,20 @@ def test_kafkacrypto_and_we_both_refuse_a_node_that_we_revoked(site, command, ca
     ackline.Stream(f"{cluster}/denylist").delete()
 
 
+def test_a_renewed_node_works_again_with_no_more_rights_than_it_had(site, command):
+    node = site.node("n", topics=site.root, valid_for=0)
+    crypto.provision("stranger", "elsewhere")
+    assert "keys renew" in command("write", site.address, "--node", node, status=1).stderr
+    with pytest.raises(ackline.UsageError, match="not made by this root"):
+        crypto.renew(node, root="elsewhere/root.secret")
+    command("keys", "renew", "n", "--valid-for", "1h")
+    with ackline.Writer(site.address, node=node) as writer:
+        send(writer)
+        assert values(site.address, node=site.node("reader"), **PATIENT) == VALUES
+    with pytest.raises(ackline.DeniedError, match="does not allow this topic"):
+        ackline.Writer(site.address, node=node, key_topic="other")
+
+
 def test_a_writer_that_ends_says_whether_its_keys_still_need_serving(site, command, caplog):
     writing, reading = site.node("writer"), site.node("reader")
     write = ["write", site.address, "--node", writing, "--serve-for", "0s"]

@@ -141,6 +141,15 @@ def test_a_dead_letter_on_another_back_end_is_encrypted_and_can_be_read(key, com
     assert values(kafka, key_file=key) == [b"secret"]
 
 
+def test_an_export_holds_ciphertext_that_replays_with_the_key(key, command):
+    command("write", "s", "-k", "secret/path", "--key-file", key, given="secret\n")
+    command("read", "s", "--key-file", key, "--record", "run.history")
+    command("history", "export", "run.history", "run.export")
+    command("delete", "s", "--yes")
+    assert b"secret" not in Path("run.export").read_bytes()
+    assert command("replay", "run.export", "--key-file", key).stdout == "secret\n"
+
+
 def test_a_key_that_cannot_be_used_is_refused_before_anything_is_written(command):
     Path("notes.txt").write_text("hunter2\n")
     for path, cause in [("missing.key", "cannot read"), ("notes.txt", "ackline keys new")]:

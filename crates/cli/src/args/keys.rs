@@ -50,6 +50,12 @@ Examples:
   ackline keys serve lab.images --config uploader.config --for 1h")]
     Serve(Box<Serve>),
 
+    /// Give a KafkaCrypto node a new end, with the rights that it had
+    #[command(after_help = "\
+Example:
+  ackline keys renew site/visitor --root site/root.secret --valid-for 30d")]
+    Renew(Renew),
+
     /// Tell a cluster's KafkaCrypto nodes to give a node no more keys
     #[command(after_help = "\
 Example:
@@ -125,6 +131,20 @@ pub struct Serve {
 
     #[command(flatten)]
     pub target: Target,
+}
+
+#[derive(Args)]
+pub struct Renew {
+    /// The node's folder or its config
+    pub node: PathBuf,
+
+    /// The root that made it
+    #[arg(long, value_name = "FILE", default_value = "root.secret")]
+    pub root: PathBuf,
+
+    /// How long it is trusted from now [default: until revoked]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub valid_for: Option<Duration>,
 }
 
 #[derive(Args)]

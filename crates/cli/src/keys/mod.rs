@@ -8,7 +8,9 @@ use ackline_openmsi::Role;
 
 use crate::{
     Outcome, Session,
-    args::keys::{KeyPath, KeysCommand, KeysCommands, NodeRole, Provision, Retire, Revoke, Serve},
+    args::keys::{
+        KeyPath, KeysCommand, KeysCommands, NodeRole, Provision, Renew, Retire, Revoke, Serve,
+    },
     connect::Side,
     console::counted,
     output,
@@ -39,6 +41,10 @@ pub async fn run(KeysCommands::Keys(command): KeysCommands, session: &Session) -
         }
         KeysCommand::Provision(args) => provision(args, session).await?,
         KeysCommand::Serve(args) => serve(*args, session).await?,
+        KeysCommand::Renew(Renew { node, root, valid_for }) => {
+            Root::open(root)?.renew(&node, valid_for)?;
+            console.note(format_args!("renewed {}; restart what runs on it", node.display()));
+        }
         KeysCommand::Revoke(args) => signals.unless_stopped(revoke(*args, session)).await??,
     }
     Ok(())

@@ -280,6 +280,12 @@ impl Chain {
         self.0.iter().nth_back(1)?.1.public_key()
     }
 
+    /// Its body, if it has just one and this key has signed that.
+    pub(super) fn only_body_by(&self, signer: &PublicKey) -> Option<&Body> {
+        let [(signed, body)] = &self.0[..] else { return None };
+        signs(signer, signed).then_some(body)
+    }
+
     /// Whether it is two bodies that a key has signed about itself.
     pub(super) fn is_about_itself(&self) -> bool {
         let own = |(signed, body): &(Vec<u8>, Body)| {

@@ -194,7 +194,10 @@ impl Node {
 
     pub(super) fn refused(&self, action: &str, root: &str, refusal: Refusal) -> Error {
         let text = format!("node {} may not {action} the keys of `{root}`: {refusal}", self.id());
-        Error::new(ErrorKind::Denied, text).remedy("Provision a node that may")
+        Error::new(ErrorKind::Denied, text).remedy(match refusal {
+            Refusal::Expired => "Have it renewed, as with `ackline keys renew`",
+            _ => "Provision a node that may",
+        })
     }
 
     pub(super) fn sender<'a>(&'a self, chain: &'a Chain) -> Sender<'a> {

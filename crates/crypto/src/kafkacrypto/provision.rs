@@ -92,8 +92,12 @@ impl NodeSpec {
         if !self.topics.is_empty() {
             limits.topics = Some(self.topics.clone());
         }
-        Body::new(self.valid_for.map_or(0.0, |life| now() + life.as_secs_f64()), limits, key)
+        Body::new(expiry(self.valid_for), limits, key)
     }
+}
+
+fn expiry(valid_for: Option<Duration>) -> f64 {
+    valid_for.map_or(0.0, |life| now() + life.as_secs_f64())
 }
 
 /// The secret that signs a site's nodes. No reader or writer needs it.
@@ -184,6 +188,25 @@ impl Root {
             secret::create(&stem.with_added_extension(ending), &Zeroizing::new(bytes))?;
         }
         Ok(stem.with_added_extension("config"))
+    }
+
+    /// Gives a node that this root has made a new end, or none, with the rights that it had. It needs
+    /// only the node's config, which it rewrites.
+    pub fn renew(&self, node: &Path, valid_for: Option<Duration>) -> Result<()> {
+        let config = Config::load(node)?;
+        let ours = |(_, packed): (&str, Vec<u8>)| {
+            let body = Chain::parse(&packed).ok()?.only_body_by(&self.public_key())?.clone();
+            Some((packed, body))
+        };
+        let Some((old, mut body)) = config.entries("-chains")?.into_iter().find_map(ours) else {
+            return Err(Error::usage(format!("node {} was not made by this root", config.id)));
+        };
+        body.expiry = expiry(valid_for);
+        let new = Chain::default().extended(&self.0, body).pack();
+        let bytes = secret::read("the node's config", &config.path)?;
+        let text = String::from_utf8_lossy(&bytes);
+        let text = Zeroizing::new(text.replace(&STANDARD.encode(old), &STANDARD.encode(new)));
+        secret::replace(&config.path, text.as_bytes())
     }
 
     /// Tells the nodes on a cluster to give a node no more keys, and to take none from it. `node` is

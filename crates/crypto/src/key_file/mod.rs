@@ -67,6 +67,10 @@ fn stamp(path: &Path) -> Option<Stamp> {
 
 fn load(path: &Path) -> Result<(Zeroizing<String>, text::Secrets)> {
     let bytes = secret::read("the key file", path)?;
+    if bytes.is_empty() && stamp(path).is_none() {
+        return Err(Error::usage(format!("{} gives nothing", path.display()))
+            .remedy("A pipe can be read only once, so use a file if two streams need the key"));
+    }
     let parsed =
         text::as_text(&bytes).and_then(|text| Ok((text.to_owned().into(), text::parse(text)?)));
     parsed.map_err(|error| error.context(path.display()))

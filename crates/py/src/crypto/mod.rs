@@ -87,6 +87,12 @@ fn provision(
 }
 
 #[pyfunction]
+fn renew(node: PathBuf, root: PathBuf, settings: &Bound<'_, PyDict>) -> PyResult<()> {
+    let valid_for = Settings(settings).get("valid_for", duration)?;
+    settings.py().detach(|| Root::open(root)?.renew(&node, valid_for)).or_raise()
+}
+
+#[pyfunction]
 fn revoke(node: PathBuf, cluster: &Stream, root: PathBuf) -> PyResult<Call> {
     let (root, cluster) = (Root::open(root).or_raise()?, cluster.engine()?);
     Ok(Call::new(aside(async move { root.revoke(&node, &cluster).await })))
@@ -125,5 +131,7 @@ impl Server {
 #[pymodule(submodule, name = "crypto", module = "ackline._native")]
 pub mod crypto_module {
     #[pymodule_export]
-    use super::{Server, has_sections, key_ids, new_key_file, provision, retire, revoke, rotate};
+    use super::{
+        Server, has_sections, key_ids, new_key_file, provision, renew, retire, revoke, rotate,
+    };
 }
