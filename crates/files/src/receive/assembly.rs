@@ -175,6 +175,7 @@ impl Assembly {
         let end = chunk.offset + length;
         if chunk.offset == 0 && chunk.chunk_hash == chunk.file_hash {
             files.data.write_all_at(chunk.data, 0)?;
+            dir::start_writing(&files.data);
             return self.finish(end, files).map(|()| is_new);
         }
         self.ends.extend((chunk.index == chunk.count).then_some(end));

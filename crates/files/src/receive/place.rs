@@ -53,20 +53,22 @@ impl Store {
         let assembly = &self.state.assemblies[key];
         let (size, age) = (assembly.size.unwrap_or_default(), assembly.age);
         let (name, kept_name) = (key.name(), aside_name(key));
-        let is_kept = !self.partial.has(&name)?;
+        let stat = self.partial.stat(&name).map_err(self.partial.failure("look at", &name))?;
+        let is_kept = stat.is_none();
         let (from, name) =
             if is_kept { (&*self.aside, &kept_name) } else { (&self.partial, &name) };
         // A false chunk may have made it longer, and a later sending may have moved its time.
+        let has_size = stat.is_some_and(|stat| stat.st_size as u64 == size);
         let mend = || {
             let file = from.open(name, OFlags::WRONLY)?;
-            let before = file.metadata()?;
-            if before.len() != size {
-                file.set_len(size)?;
-            }
-            age.stamp(&file)?;
-            if before.len() != size { file.sync_all() } else { Ok(()) }
+            file.set_len(size).and_then(|()| age.stamp(&file))?;
+            if has_size { Ok(()) } else { file.sync_all() }
         };
-        mend().map_err(from.failure("write", name))?;
+        let time =
+            stat.map(|it| i128::from(it.st_mtime) * 1_000_000_000 + i128::from(it.st_mtime_nsec));
+        if !has_size || age.modified.is_some_and(|wanted| time != Some(wanted.into())) {
+            mend().map_err(from.failure("write", name))?;
+        }
 
         let is_older = self.state.is_older(key, age);
         let before = self.state.placed.get(&key.path).filter(|placed| placed.ours);
@@ -88,7 +90,11 @@ impl Store {
             Moved::Blocked(reason) => reason,
             moved => {
                 let ours = matches!(moved, Moved::Done);
-                self.stale.extend((is_kept && !ours).then_some(kept_name));
+                match (ours, is_kept) {
+                    (true, _) => {}
+                    (false, true) => self.stale.push(kept_name),
+                    (false, false) => self.spent.push(key.name()),
+                }
                 self.note_placed(key, ours);
                 return Ok(());
             }

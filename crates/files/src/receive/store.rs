@@ -157,12 +157,14 @@ impl Store {
         self.commit()
     }
 
-    /// Drops an assembly. Its files go once the journal has.
+    /// Drops an assembly. Its spill, and its data unless that is whole, go once the journal has.
     pub(super) fn forget(&mut self, key: &Key) {
-        self.state.assemblies.remove(key);
+        if let Some(assembly) = self.state.assemblies.remove(key) {
+            self.spent.extend(assembly.size.is_none().then(|| key.name()));
+            self.spent.extend(assembly.has_spill().then(|| key.spill_name()));
+        }
         self.met.remove(key);
         self.changed.insert(key.clone());
-        self.spent.push(key.name());
     }
 
     /// Takes a message, which may be acked after the next commit. `place` says where it came from.
@@ -332,10 +334,7 @@ impl Store {
         let mut entries = std::mem::take(&mut self.entries);
         entries.extend(changed.iter().map(|key| self.state.assembly_entry(key)));
         self.journal.append(&entries)?;
-        for name in self.spent.drain(..) {
-            self.partial.remove(&name)?;
-            self.partial.remove(&(name + ".spill"))?;
-        }
+        self.spent.drain(..).try_for_each(|name| self.partial.remove(&name))?;
         self.stale.drain(..).try_for_each(|name| self.aside.remove(&name))
     }
 

@@ -42,7 +42,7 @@ impl Stamp {
 
     /// How long ago it changed, by this machine's clock.
     pub fn age(&self) -> Duration {
-        let (seconds, nanos) = self.changed;
+        let (seconds, nanos) = self.changed.max(self.modified);
         let changed = Duration::new(seconds.max(0) as u64, nanos as u32);
         SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(changed)
     }

@@ -285,3 +285,16 @@ async fn a_journal_that_was_rewritten_still_knows_every_file() {
     lab.write(&versions(2.0)).await;
     assert_eq!(lab.receive().await.files, 1500);
 }
+
+#[tokio::test]
+async fn a_file_that_is_sent_again_with_a_later_time_gets_that_time() {
+    let lab = Lab::new();
+    lab.put("out/theirs", "x");
+    lab.write(
+        &[chunks("a", b"x", 1.25), chunks("a", b"x", 1.5), chunks("theirs", b"x", 1.0)].concat(),
+    )
+    .await;
+    lab.receive().await;
+    assert_eq!((lab.time("out/a"), lab.tree("out/.ackline/partial")), (1.5, tree([])));
+    assert!(lab.time("out/theirs") > 1.0);
+}
