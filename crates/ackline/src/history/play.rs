@@ -163,7 +163,7 @@ impl Player {
             retries: entry.retries,
             deliveries: Facts::expand(&entry.facts).take(rows.end).skip(rows.start).collect(),
             queue: header.queue,
-            goes_on: index.joined.contains(&(entry.index + 1)),
+            goes_on: rows.end as u64 == item.rows() && index.joined.contains(&(entry.index + 1)),
             retried: (0..candidates).filter(was_retried).collect(),
         };
         let before = self.places.marks();

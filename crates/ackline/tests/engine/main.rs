@@ -7,6 +7,8 @@ mod codecs;
 mod embedded;
 mod figures;
 mod groups;
+mod histories;
+mod history_files;
 mod leases;
 mod pipes;
 mod reading;

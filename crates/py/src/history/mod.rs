@@ -104,16 +104,10 @@ fn step_goes_on(batch: &Batch) -> Option<bool> {
     batch.parts().last()?.step_goes_on()
 }
 
-/// Has messages that never reached the user handed over again. A replay ignores a nack.
+/// Has messages that never reached the user handed over again. A nack would count as a failure.
 #[pyfunction]
 fn give_back(batch: &Batch) -> PyResult<()> {
-    for part in batch.live()? {
-        match part.step_goes_on() {
-            Some(_) => part.put_back(),
-            None => part.nack_after(std::time::Duration::ZERO),
-        }
-    }
-    Ok(())
+    batch.live().map(|parts| parts.iter().for_each(ackline::MessageBatch::put_back))
 }
 
 /// The file that a reader records in.
