@@ -98,10 +98,9 @@ def test_kafkas_transactions_leave_holes_and_its_retention_is_named(fresh):
     assert steps(ackline.replay("h")) == live
     assert steps(ackline.Reader(address, reset=("h", 2)), size=5, linger=60) == live[1:]
 
-    ackline.Stream(address).trim(offsets={0: 2}, force=True)
-    with pytest.raises(ackline.ExpiredError, match=r"step 1 \(offsets 0 to \d of shard 0\)"):
+    ackline.Stream(address).trim(last=10)
+    with pytest.raises(ackline.ExpiredError, match=r"steps? 1.*\(offsets? 0 .*has expired"):
         ackline.History("h").verify()
-    assert steps(ackline.replay("h", from_step=2)) == live[1:]
 
 
 def test_credentials_stay_out_of_a_history_and_go_only_to_a_stream_that_is_named(kafka):

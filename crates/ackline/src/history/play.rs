@@ -140,7 +140,14 @@ impl Player {
                 Some((body, checks)) => range.unpack(body, checks),
                 None => self.fetcher.range(range, header.origin()).await.map_err(out_of_reach),
             };
-            let stored = stored.map_err(|error| error.context(item.words(header)))?;
+            let stored = stored.map_err(|error| {
+                // The fault may lie in messages that were written ahead, and are in none of its steps.
+                let (steps, all) = (item.words(header), range.count());
+                error.context(match item.rows() < all {
+                    true => format!("{steps}, checked with {}", range.words(all, &header.topics)),
+                    false => steps,
+                })
+            })?;
             let played = self.played(&item, &stored, rows.start as usize..rows.end as usize);
             return Ok(Some((item, played)));
         }

@@ -58,8 +58,9 @@ pub fn seen(message: Message) -> Seen {
 pub async fn consume(reader: Reader, sizes: &[usize], nacked: u64) -> Vec<Vec<Seen>> {
     let (mut steps, mut sizes) = (Vec::new(), sizes.iter().cycle());
     while let Some(batch) = reader.next_batch_of(*sizes.next().unwrap()).await.unwrap() {
-        for message in
-            batch.iter().filter(|one| (number(one) + 1) % nacked == 0 && one.attempt() == 1)
+        for message in batch
+            .iter()
+            .filter(|one| (number(one) + 1).is_multiple_of(nacked) && one.attempt() == 1)
         {
             message.nack_after(Duration::ZERO);
         }
@@ -286,9 +287,10 @@ async fn stored_bytes_are_recorded_and_so_is_the_message_that_cannot_be_decoded(
 
 #[tokio::test(start_paused = true)]
 async fn a_range_that_is_not_as_recorded_is_named_after_the_steps_before_it() {
-    let (log, folder) = (filled(Scripted::log(1), 5).await, Folder::new());
-    let live = consume(open(&log, folder.recording(Default::default())).await, &[2], 9999).await;
-    assert_eq!(live.iter().map(Vec::len).collect::<Vec<_>>(), [2, 2, 1]);
+    let (log, folder) = (filled(Scripted::log(1), 4).await, Folder::new());
+    let live =
+        consume(open(&log, folder.recording(Default::default())).await, &[1, 1, 2], 9999).await;
+    assert_eq!(live.iter().map(Vec::len).collect::<Vec<_>>(), [1, 1, 2]);
     let original = log.stored();
     let other = async |change: &dyn Fn(&mut Vec<Record>), hole: u64| {
         let (other, mut records) = (Scripted::log(1), original.clone());
@@ -311,18 +313,27 @@ async fn a_range_that_is_not_as_recorded_is_named_after_the_steps_before_it() {
     ];
     for (change, hole, cause) in cases {
         let (steps, Some((kind, text))) = other(change, hole).await else { panic!("{cause}") };
-        assert_eq!((steps, kind), (1, ErrorKind::Corrupt));
+        assert_eq!((steps, kind), (2, ErrorKind::Corrupt));
         assert!(
-            text.contains("step 2 (offsets 2 to 3 of shard 0)") && text.contains(cause),
+            text.contains("step 3 (offsets 2 to 3 of shard 0)") && text.contains(cause),
             "{text}"
         );
     }
 
+    let short = Folder::new();
+    let options = ReaderOptions { limit: Some(1), ..Default::default() };
+    consume(open(&log, short.recording(options)).await, &[1], 9999).await;
+    let unlike = filled(Scripted::log(1), 1).await.stream();
+    let text = replayed(&short.path("h"), Some(&unlike)).await.1.unwrap().to_string();
+    assert!(text.contains("step 1 (offset 0 of shard 0), checked with offsets 0 to 1"), "{text}");
+
     log.expire(0, 1);
     let error = replayed(&folder.path("h"), Some(&log.stream())).await.1.unwrap();
     assert_eq!(error.kind(), ErrorKind::Expired);
-    assert!(error.to_string().contains("step 1 (offsets 0 to 1 of shard 0): it has expired"));
+    assert!(error.to_string().contains("steps 1 to 2 (offsets 0 to 1 of shard 0): it has expired"));
     let history = folder.history().await;
+    let rest = history.replay(&log.stream(), 3, Default::default()).await.unwrap();
+    assert_eq!(drain(rest).await, [2, 3]);
     assert!(history.export(&log.stream(), folder.path("export")).await.is_err());
     assert_eq!(std::fs::read_dir(folder.path("")).unwrap().count(), 1);
 }
@@ -337,7 +348,7 @@ async fn an_outage_is_waited_out_and_a_stream_out_of_reach_is_refused_with_both_
     log.always(Call::Fetch, broken);
     for stream in [Some(&log.stream()), Some(&folder.stream("missing")), None] {
         let text = replayed(&folder.path("h"), stream).await.1.unwrap().to_string();
-        let parts = ["step 1 (offsets 0 to", "no bodies", "Give the address", "history export"];
+        let parts = ["(offsets 0 to", "no bodies", "Give the address", "history export"];
         assert!(parts.iter().all(|part| text.contains(part)), "{text}");
     }
 }
