@@ -80,11 +80,11 @@ impl Config {
         }
         let text = fs::read_to_string(&path)
             .map_err(|error| Error::usage(format!("cannot read {}: {error}", path.display())))?;
-        let text = text.trim_start_matches('\u{feff}');
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         if !text.lines().any(|line| line.trim_start().starts_with('[')) {
             return Ok(None);
         }
-        let sections = Sections::parse(text).map_err(|error| error.context(path.display()))?;
+        let sections = Sections::parse(&text).map_err(|error| error.context(path.display()))?;
         Ok(Some(Self { path, sections }))
     }
 

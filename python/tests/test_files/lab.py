@@ -29,6 +29,7 @@ key.deserializer   = StringDeserializer
 value.deserializer = DataFileChunkDeserializer
 """
 
+OWN = {".ackline", "LOGS", "DataFileDownloadDirectory.log"}
 ACKLINE = [sys.executable, "-m", "ackline"]
 
 
@@ -71,7 +72,7 @@ def tree(folder):
     return {
         str(name): path.read_bytes()
         for name, path in found.items()
-        if not {".ackline", "LOGS"} & set(name.parts) and path.is_file()
+        if not OWN & set(name.parts) and path.is_file()
     }
 
 

@@ -52,6 +52,7 @@ fn a_file_is_read_as_editors_save_it() {
     let clean = options(LAB, Role::Either).unwrap();
     for text in [
         format!("\u{feff}{}", LAB.replace('\n', "\r\n")),
+        LAB.replace('\n', "\r"),
         LAB.replace(" = ", ": ").replace('#', ";"),
         LAB.replace("[broker]", "[Broker] ").replace("bootstrap", "Bootstrap"),
         LAB.replace('\n', " \t\n\n  "),
