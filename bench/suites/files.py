@@ -158,7 +158,7 @@ def report_large(bench: Bench, title: str, runs: dict[str, list[Sample]]) -> Non
 
 
 def large_file(lab: Lab) -> None:
-    bench, chunks = lab.bench, lab.bench.scaled(760)
+    bench, chunks = lab.bench, lab.bench.scaled(640)
     source = lab.large(chunks)
     for encrypted, kind in [(False, "plain"), (True, "encrypted")]:
         if bench.wants(title := f"Sending a large file, {kind}"):
@@ -179,7 +179,7 @@ def large_file(lab: Lab) -> None:
 
 
 def small_files(lab: Lab) -> None:
-    bench, count = lab.bench, lab.bench.scaled(5000)
+    bench, count = lab.bench, lab.bench.scaled(4000)
     source = lab.small(count)
     if bench.wants(title := "Sending files of 1 kB"):
         # As many would take the peer minutes.
