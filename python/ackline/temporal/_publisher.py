@@ -131,6 +131,16 @@ class Publisher:
         if workflow.unsafe.is_read_only():
             raise UsageError("a query, an update's validator or a wait condition cannot publish")
         self._report()
+        if self._run.ended:
+            # An exception would fail this task at every try. Temporal drops unfinished work too.
+            workflow.logger.error(
+                "%s: a message was not published, since the run had ended. Wait for "
+                "workflow.all_handlers_finished, and for your own tasks, before the end.",
+                self._name,
+            )
+            # They stay pending, so that no flush calls them stored.
+            self._published += len(records)
+            return
         if not records:
             return
         now = workflow.info().get_current_history_length()

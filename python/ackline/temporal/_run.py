@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 from collections.abc import Awaitable
 from datetime import timedelta
@@ -41,6 +42,8 @@ class Run:
         self.reads = itertools.count(1)
         self.ending: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Done once the workflow's code has returned, failed or continued as new."""
+        self.ended = False
+        """A local activity that starts now would put its marker after the run's last command."""
 
     @staticmethod
     def current() -> Run:
@@ -81,16 +84,21 @@ class Run:
     async def end(self) -> None:
         if not self.ending.done():
             self.ending.set_result(None)
-        while busy := [one._draining for one in self.publishers.values() if one._draining]:
-            try:
-                await workflow.wait(busy)
-            except asyncio.CancelledError:
-                # The outcome is settled, so a cancellation comes too late. An eviction is not one,
-                # and this call raises during it.
+        while self.publishers:
+            busy = [one._draining for one in self.publishers.values() if one._draining]
+            # The outcome is settled, so a cancellation comes too late.
+            with contextlib.suppress(asyncio.CancelledError):
+                if busy:
+                    await workflow.wait(busy)
+            with contextlib.suppress(asyncio.CancelledError):
+                # Handlers that were woken with the run get to publish. In an eviction this raises.
                 await workflow.wait_condition(lambda: True)
             for task in busy:
                 if task.done():
                     task.result()
+            if not any(one._draining for one in self.publishers.values()):
+                break
+        self.ended = True
         for publisher in self.publishers.values():
             publisher._report()
 
@@ -116,8 +124,7 @@ class Inbound(worker.WorkflowInboundInterceptor):
 
     async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
         result = await _ending_on_error(super().execute_workflow(input))
-        if run := _started():
-            await run.end()
+        await Run.current().end()
         return result
 
     async def handle_signal(self, input: worker.HandleSignalInput) -> None:
@@ -129,8 +136,8 @@ async def _ending_on_error(code: Awaitable[T]) -> T:
         return await code
     except (workflow.ContinueAsNewError, asyncio.CancelledError, Exception) as error:
         fails_task = isinstance(error, Exception) and not workflow.is_failure_exception(error)
-        if not fails_task and (run := _started()):
-            await run.end()
+        if not fails_task:
+            await Run.current().end()
         raise
 
 

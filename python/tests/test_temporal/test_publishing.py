@@ -110,6 +110,20 @@ async def test_every_way_to_end_stores_what_is_held(local, how):
     await replay(await handle.fetch_history())
 
 
+@pytest.mark.filterwarnings("ignore::temporalio.workflow.UnfinishedSignalHandlersWarning")
+async def test_a_handler_that_outlives_the_run_is_stored_or_logged_and_jams_nothing(local, caplog):
+    async with local.worker():
+        handle = await local.start(Speak)
+        await handle.signal(Speak.say_at_the_end)
+        await handle.signal(Speak.say_too_late)
+        await handle.query(Speak.pending)
+        await handle.signal(Speak.end, "return")
+        await handle.result()
+    assert local.said() == ["return", "woken", "flushed"]
+    assert "the run had ended" in caplog.text
+    await replay(await handle.fetch_history())
+
+
 async def test_a_cancel_during_a_flush_loses_nothing(site, dead_port):
     async with site.worker(unreachable(dead_port)):
         handle = await site.start(Speak, task_timeout=SOON)

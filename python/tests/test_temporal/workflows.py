@@ -78,6 +78,7 @@ class Speak:
 
     def __init__(self):
         self.out, self.ending, self.heard = publisher("out"), None, 0
+        self.over = False
 
     @workflow.run
     async def run(self, heard: int = 0) -> int:
@@ -89,7 +90,7 @@ class Speak:
             self.out.publish("cancelled")
             raise
         self.out.publish(self.ending)
-        switches.pass_by("end")
+        self.over = True
         if self.ending == "fail":
             raise ApplicationError("as told")
         if self.ending == "continue":
@@ -109,6 +110,23 @@ class Speak:
         await self.out.flush()
         self.out.publish("flushed")
         switches.pass_by("flushed")
+
+    @workflow.signal
+    async def say_at_the_end(self):
+        await workflow.wait_condition(lambda: self.over)
+        self.out.publish("woken")
+        await self.out.flush()
+        self.out.publish("flushed")
+
+    @workflow.signal
+    async def say_too_late(self):
+        await workflow.wait_condition(lambda: self.over)
+        await self.out.flush()
+        for _ in range(2):
+            await self.out.flush()
+            for _ in range(10):
+                await workflow.wait_condition(lambda: True)
+        self.out.publish("too late")
 
     @workflow.signal
     def end(self, how: str):
