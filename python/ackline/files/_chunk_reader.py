@@ -119,6 +119,7 @@ class ChunkReader:
         self._on_kafka = from_config or "bootstrap.servers" in options
         self._reader: Reader | None = None
         self._in_hand: Message | None = None
+        self._reached: dict[tuple[str, int], int] = {}
         self._closed = False
         if address is not None and not isinstance(address, type):
             self._open(self._address([address]) if isinstance(address, str) else address)
@@ -240,6 +241,7 @@ class ChunkReader:
                 stored.nack(0)
                 raise
             if message is not None:
+                self._reached[stored.topic, stored.shard or 0] = (stored.offset or 0) + 1
                 if self._commits_itself and failure is None:
                     self._in_hand = stored
                 return with_fields(message) if "node" in self._stream else message
@@ -297,7 +299,7 @@ class ChunkReader:
         """Commits a partition up to and including a message, or up to each `TopicPartition`.
 
         A commit never moves backwards. It is stored within moments, and `close` waits for that.
-        With `asynchronous=False` this call waits, and returns the offsets. If the message's
+        With `asynchronous=False` this call waits, and returns the offsets. If a
         partition has moved to another reader, it warns and sets the offset's `error`.
         """
         reader = self._subscribed()
@@ -305,18 +307,20 @@ class ChunkReader:
             raise UsageError("commit needs either a message or offsets")
         if offsets is not None:
             wanted = _by_shard("offsets", offsets)
-            reader._native.commit(wanted)
-            done = [TopicPartition(*shard, offset) for shard, offset in wanted.items()]
         else:
             stored = _stored(message)
-            done = [TopicPartition(stored.topic, stored.shard or 0, (stored.offset or 0) + 1)]
+            wanted = {(stored.topic, stored.shard or 0): (stored.offset or 0) + 1}
+        done = [TopicPartition(*shard, offset) for shard, offset in wanted.items()]
+        for one, (shard, offset) in zip(done, wanted.items(), strict=True):
             try:
-                reader._native.commit(stored)
+                reader._native.commit({shard: offset} if message is None else _stored(message))
             except UsageError as error:
-                if stored.held:
+                # A place that it has reached is refused only once the partition has moved.
+                if offset > self._reached.get(shard, -1):
                     raise
-                self._warn(stored, "is not committed, since its partition has moved on")
-                done[0].error = error
+                place = f"partition {one.partition} of {one.topic}"
+                self.logger.warning(f"offset {offset} is not committed: {place} has moved on")
+                one.error = error
         if asynchronous:
             return None
         reader.flush()

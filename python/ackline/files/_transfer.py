@@ -78,7 +78,7 @@ def send(
         stop: Setting it, from any thread, makes the call store its progress and return.
         heartbeat: A stream for OpenMSIStream's heartbeats. An address is encrypted as the files
             are, and shares their options if it is on the same broker.
-        heartbeat_id: Names this program in them. The default is the name of the source.
+        heartbeat_id: Names this program in them. The default is the path as it is given.
         heartbeat_interval: The time between two: 15 minutes by default.
     """
     place, watcher = _place(address, "producer", keywords), _watch(progress, stop)
@@ -248,7 +248,7 @@ def _heartbeat(
     if to is None and (name is not None or interval is not None):
         raise UsageError("heartbeat_id and heartbeat_interval need a stream: give heartbeat")
     if to is not None and name is None:
-        name = os.fsencode(os.path.basename(os.path.abspath(path))).decode(errors="replace")
+        name = os.fsencode(path).decode(errors="replace")
     return {
         "config": place._settings.get("config"),
         "heartbeat": _second(to),

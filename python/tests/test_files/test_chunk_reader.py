@@ -76,6 +76,8 @@ def test_readers_from_one_set_of_arguments_share_a_group_and_survive_a_rebalance
         second.subscribe([topic_of(address)])
         moved = second.get_next_message(100).partition()
         assert first.commit(last[moved], asynchronous=False)[0].error is not None
+        offsets = [TopicPartition(topic_of(address), moved, 1)]
+        assert first.commit(offsets=offsets, asynchronous=False)[0].error is not None
         assert first.commit(last[1 - moved], asynchronous=False)[0].error is None
 
 

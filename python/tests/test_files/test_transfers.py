@@ -198,7 +198,7 @@ def test_results_and_heartbeats_are_encrypted_as_the_files_are(source, out, tmp_
     assert b"secret" not in b"".join(values("r"))
     with ackline.Reader("beats", key_file=key) as reader:
         [beat] = reader
-        assert (beat.key, beat.json()["n_messages_produced"]) == (b"out_heartbeat", 4)
+        assert (beat.key, beat.json()["n_messages_produced"]) == (f"{out}_heartbeat".encode(), 4)
 
 
 def test_wrong_arguments_are_named(source, out):
