@@ -87,7 +87,7 @@ class Site:
     def doomed_worker(self, code=""):
         """A worker in a process of its own, which is killed at the end of the block."""
         script = f"""
-            import asyncio, json, os, signal
+            import asyncio, json
             from temporalio.client import Client
             from test_temporal import site, switches
             {code}

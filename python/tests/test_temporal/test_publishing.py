@@ -69,8 +69,7 @@ async def test_a_task_that_is_retried_after_its_store_stores_once(site):
 
 
 async def test_a_worker_killed_right_after_a_store_leaves_it_stored_once_or_twice(site):
-    die = "switches.pass_by = lambda point: os.kill(os.getpid(), signal.SIGKILL)"
-    with site.doomed_worker(die) as process:
+    with site.doomed_worker("switches.fatal.add('flushed')") as process:
         handle = await site.start(Speak, task_timeout=SOON)
         await handle.signal(Speak.say_and_flush, ["a", "b"])
         await until(lambda: process.poll() is not None)

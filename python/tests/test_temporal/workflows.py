@@ -19,7 +19,7 @@ from ackline.temporal import (
 )
 
 with workflow.unsafe.imports_passed_through():
-    from . import switches
+    from test_temporal.switches import pass_by, text
 
 
 @dataclasses.dataclass
@@ -101,15 +101,15 @@ class Speak:
     def say(self, words: list[str]):
         self.heard += 1
         for word in words:
-            self.out.publish(switches.text.get(word, word))
-        switches.pass_by("said")
+            self.out.publish(text.get(word, word))
+        pass_by("said")
 
     @workflow.signal
     async def say_and_flush(self, words: list[str]):
         self.out.publish_many(words)
         await self.out.flush()
         self.out.publish("flushed")
-        switches.pass_by("flushed")
+        pass_by("flushed")
 
     @workflow.signal
     async def say_at_the_end(self):
@@ -162,7 +162,7 @@ class Tell:
     @workflow.run
     async def run(self, name: str, words: list[str]) -> None:
         publisher(name).publish_many(words)
-        switches.pass_by("told")
+        pass_by("told")
         if workflow.info().attempt == 1 and workflow.info().retry_policy:
             raise ApplicationError("the first attempt fails")
 
