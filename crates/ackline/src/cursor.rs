@@ -75,7 +75,9 @@ impl Cursor {
     fn decode(text: &str) -> Option<Self> {
         let bytes = URL_SAFE_NO_PAD.decode(text.strip_prefix(PREFIX)?).ok()?;
         let (body, sum) = bytes.split_last_chunk()?;
-        (checksum(body) == *sum).then(|| postcard::from_bytes(body).ok())?
+        let cursor: Self = (checksum(body) == *sum).then(|| postcard::from_bytes(body).ok())??;
+        // With two places in a shard, or shards out of order, `with` could move the wrong one.
+        cursor.marks.is_sorted_by(|one, next| one.shard < next.shard).then_some(cursor)
     }
 }
 
@@ -118,7 +120,10 @@ mod tests {
             position: Position { offset, check },
         });
         (any::<([u8; 8], bool)>(), prop::collection::vec(mark, 0..6)).prop_map(
-            |((id, partial), marks)| Cursor { origin: Origin::Identity(id), partial, marks },
+            |((id, partial), marks)| {
+                let empty = Cursor { origin: Origin::Identity(id), partial, marks: Vec::new() };
+                marks.into_iter().fold(empty, Cursor::with)
+            },
         )
     }
 
@@ -143,6 +148,16 @@ mod tests {
             let changed = format!("{}{letter}{}", &text[..place], &text[place + 1..]);
             prop_assert!(changed == text || changed.parse::<Cursor>().is_err());
             prop_assert_eq!(text[..place].parse::<Cursor>().unwrap_err().kind(), ErrorKind::Cursor);
+        }
+    }
+
+    #[test]
+    fn shards_that_repeat_or_are_out_of_order_are_refused() {
+        for shards in [[0, 0], [1, 0]] {
+            let mark = |number| Mark { shard: Shard::new(number), position: Position::at(3) };
+            let marks = shards.map(mark).into();
+            let text = Cursor { origin: Origin::name("log"), partial: false, marks }.to_string();
+            assert_eq!(text.parse::<Cursor>().unwrap_err().kind(), ErrorKind::Cursor);
         }
     }
 

@@ -57,20 +57,19 @@ impl TimeUnit {
     fn read(self, number: &str) -> Option<Time> {
         let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let fraction = &fraction[..fraction.len().min(18)];
-        let digits = (whole.bytes().chain(fraction.bytes()).filter(u8::is_ascii_digit))
+        let scale = match self {
+            Self::Seconds | Self::Gps => 9.0,
+            Self::Millis => 6.0,
+            Self::Micros => 3.0,
+            Self::Nanos => 0.0,
+        };
+        let unsigned = whole.trim_start_matches(['-', '+']);
+        // How many digits count whole nanoseconds. Forty more zeros overflow any number but zero.
+        let kept = (unsigned.len() as f64 + scale + exponent.parse::<f64>().ok()?) as usize;
+        let size = (unsigned.bytes().chain(fraction.bytes()).chain([b'0'; 40]).take(kept))
             .try_fold(0_i128, |sum, digit| {
                 sum.checked_mul(10)?.checked_add((digit - b'0').into())
             })?;
-        let scale = match self {
-            Self::Seconds | Self::Gps => 9,
-            Self::Millis => 6,
-            Self::Micros => 3,
-            Self::Nanos => 0,
-        } + i32::from(exponent.parse::<i16>().ok()?)
-            - fraction.len() as i32;
-        let power = 10_i128.checked_pow(scale.unsigned_abs())?;
-        let size = if scale < 0 { digits / power } else { digits.checked_mul(power)? };
         let nanos = if whole.starts_with('-') { -size } else { size };
         if self == Self::Gps { from_gps(nanos) } else { from_wide(nanos) }
     }
@@ -222,6 +221,22 @@ mod tests {
     fn a_number_keeps_its_nanoseconds_and_its_sign() {
         assert_eq!(read("1519399800.123456789"), "2018-02-23T15:30:00.123456789Z");
         assert_eq!(Time::parse("-1.5", Some(TimeUnit::Millis)).unwrap().nanos(), -1_500_000);
+    }
+
+    #[test]
+    fn a_number_may_have_any_exponent_and_any_leading_zeros() {
+        for (text, nanos) in [
+            ("99E-614", 0),
+            ("0e99999999999999999999", 0),
+            ("0.00000000000000000001519399800e29", 1_519_399_800_000_000_000),
+            ("+1519399800000000000000000000000000000000000e-33", 1_519_399_800_000_000_000),
+        ] {
+            assert_eq!(
+                Time::parse(text, Some(TimeUnit::Seconds)).unwrap().nanos(),
+                nanos,
+                "{text}"
+            );
+        }
     }
 
     #[test]

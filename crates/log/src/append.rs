@@ -135,7 +135,7 @@ impl Turn<'_> {
     pub fn append(mut self, drafts: &[Draft], durability: Durability) -> Result<Place> {
         let start = self.head.end;
         // Rising strictly, so that an offset that is used again gets another time.
-        let append = Time::now().nanos().max(start.append + 1);
+        let append = Time::now().nanos().max(start.append.saturating_add(1));
         let (mut end, mut headers, mut entries) = (start, Vec::new(), Vec::new());
         for draft in drafts {
             let mut header = draft.header(end.offset, append);

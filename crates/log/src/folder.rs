@@ -42,7 +42,7 @@ pub(crate) fn missing(config: &Config) -> Error {
 
 fn read_head(dir: &Dir) -> Result<Option<Head>> {
     let Some(file) = dir.open(HEAD, Access::Read)? else { return Ok(None) };
-    Ok(Slots(file).read()?.map(Head::from_words))
+    Slots(file).read_as(Head::from_words)
 }
 
 fn is_deleted(dir: &Dir) -> Result<bool> {

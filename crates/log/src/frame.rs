@@ -22,6 +22,9 @@ const GAP: u8 = 1 << 5;
 /// ones, so a frame is about a sixteenth of a small stream.
 const FRAME_BYTES: RangeInclusive<usize> = 16 << 10..=1 << 20;
 
+/// No offset or version grows to this, so one that is below it can be added to.
+pub(crate) const UNREACHED: u64 = 1 << 63;
+
 /// Who wrote a frame, if its writer has a producer id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Stamp {
@@ -115,7 +118,8 @@ impl Header {
         // Every row takes some bytes of the body.
         let most = if header.is_gap() { u64::MAX } else { u64::from(header.body_len) };
         let sane = (1..=most).contains(&header.count)
-            && header.offset.max(header.stamp.sequence).checked_add(header.count).is_some();
+            && header.offset.saturating_add(header.count) < UNREACHED
+            && header.stamp.sequence.checked_add(header.count).is_some();
         sane.then_some(header)
     }
 

@@ -1,6 +1,6 @@
 //! The two ends of a stream.
 
-use crate::frame::Header;
+use crate::frame::{Header, UNREACHED};
 
 /// A place between two frames, with what a search needs to know of all that lies before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,10 +69,13 @@ impl Point {
         [segment, byte, offset, append as u64, event as u64, disorder, least as u64]
     }
 
-    pub fn from_words(words: [u64; Self::WORDS]) -> Self {
+    /// `None` for a place that no stream can have, whose numbers could not be computed with.
+    pub fn from_words(words: [u64; Self::WORDS]) -> Option<Self> {
         let [segment, byte, offset, append, event, disorder, least] = words;
         let [append, event, least] = [append, event, least].map(|time| time as i64);
-        Self { segment, byte, offset, append, event, disorder, least }
+        // One gap must be able to cover a whole segment.
+        let sane = segment <= offset && offset < UNREACHED && u32::try_from(byte).is_ok();
+        sane.then_some(Self { segment, byte, offset, append, event, disorder, least })
     }
 }
 
@@ -115,14 +118,20 @@ impl Head {
         words
     }
 
-    pub fn from_words(words: [u64; Self::WORDS]) -> Self {
+    pub fn from_words(words: [u64; Self::WORDS]) -> Option<Self> {
         let point = |at: usize| Point::from_words(std::array::from_fn(|index| words[at + index]));
         let state = match words[1] {
             0 => State::Open,
             2 => State::Deleted,
             _ => State::Unsettled,
         };
-        Self { version: words[0], state, end: point(2), synced: point(9), length: words[16] }
+        Some(Self {
+            version: words[0],
+            state,
+            end: point(2)?,
+            synced: point(9)?,
+            length: words[16],
+        })
     }
 }
 
@@ -147,7 +156,8 @@ impl Floor {
         words
     }
 
-    pub fn from_words([_version, offset, frame @ ..]: [u64; 9]) -> Self {
-        Self { offset, frame: Point::from_words(frame) }
+    pub fn from_words([_version, offset, frame @ ..]: [u64; 9]) -> Option<Self> {
+        let frame = Point::from_words(frame).filter(|frame| frame.offset <= offset)?;
+        Some(Self { offset, frame })
     }
 }

@@ -30,7 +30,7 @@ fn encode(points: &[Point]) -> Vec<u8> {
 }
 
 fn decode(bytes: &[u8], segment: u64) -> impl Iterator<Item = Point> {
-    let points = bytes.chunks(ENTRY).filter_map(words::unseal).map(Point::from_words);
+    let points = bytes.chunks(ENTRY).filter_map(words::unseal).filter_map(Point::from_words);
     points.filter(move |point| point.segment == segment)
 }
 

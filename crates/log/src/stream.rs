@@ -110,7 +110,7 @@ impl Stream {
     /// into a new stream of the same name.
     pub fn published(&self) -> Result<Option<Head>> {
         let Some(slots) = &self.head else { return Ok(None) };
-        let head = slots.read()?.map(Head::from_words);
+        let head = slots.read_as(Head::from_words)?;
         if head.is_some_and(|head| head.state == State::Deleted) || !slots.0.is_current()? {
             return Err(Error::new(ErrorKind::NotFound, "the stream has been deleted"));
         }
@@ -141,8 +141,8 @@ impl Stream {
 
     pub fn floor(&self) -> Result<Floor> {
         let file = self.dir().open(FLOOR, Access::Read)?;
-        let words = file.map(|file| Slots(file).read()).transpose()?.flatten();
-        words.map(Floor::from_words).ok_or_else(|| self.damaged(FLOOR))
+        let floor = file.map(|file| Slots(file).read_as(Floor::from_words)).transpose()?;
+        floor.flatten().ok_or_else(|| self.damaged(FLOOR))
     }
 
     /// A trim that died may have left a floor that can be read, but is not yet on the disk.

@@ -2,7 +2,7 @@
 
 use ackline_core::Result;
 
-use crate::disk::File;
+use crate::{disk::File, frame::UNREACHED};
 
 /// The bytes that a record of `words` words takes.
 pub(crate) const fn size(words: usize) -> usize {
@@ -34,11 +34,20 @@ const SLOT: usize = 512;
 impl<const N: usize> Slots<N> {
     /// The newest intact version.
     pub fn read(&self) -> Result<Option<[u64; N]>> {
+        self.read_as(Some)
+    }
+
+    /// The newest intact version that `decode` takes.
+    pub fn read_as<T>(&self, decode: impl Fn([u64; N]) -> Option<T>) -> Result<Option<T>> {
+        let sound = |slot: &[u8]| {
+            let words = unseal(slot).filter(|words: &[u64; N]| words[0] < UNREACHED)?;
+            Some((words, decode(words)?))
+        };
         // A slow read can overlap two writes, and so find both slots torn.
         for _ in 0..3 {
             let bytes = self.0.read(0, SLOT + size(N))?;
-            if let Some(newest) = bytes.chunks(SLOT).filter_map(unseal).max() {
-                return Ok(Some(newest));
+            if let Some(newest) = bytes.chunks(SLOT).filter_map(sound).max_by_key(|slot| slot.0) {
+                return Ok(Some(newest.1));
             }
         }
         Ok(None)

@@ -182,3 +182,21 @@ async fn whatever_befalls_one_file_no_message_is_wrong_or_missed_in_silence() {
         assert!(log.verify().await.unwrap().damage.iter().all(|damage| damage.repaired));
     }
 }
+
+#[tokio::test]
+async fn a_head_whose_numbers_no_stream_can_have_is_rebuilt_despite_its_checksum() {
+    // The words that hold the version, and the byte and the offset of the end and of the synced end.
+    for (words, number) in [([0, 0], u64::MAX), ([3, 10], 1 << 32), ([4, 11], u64::MAX)] {
+        let log = sixty().await;
+        let mut head = fs::read(log.path.join("head")).unwrap();
+        for slot in head.chunks_mut(512) {
+            let slot = slot.as_chunks_mut().0;
+            words.iter().for_each(|word| slot[*word] = u64::to_le_bytes(number));
+            slot[17] = crc_fast::crc64_nvme(slot[..17].as_flattened()).to_le_bytes();
+        }
+        fs::write(log.path.join("head"), head).unwrap();
+        assert_eq!(log.repair().await.unwrap().messages, 60, "{words:?}");
+        log.fill(60..70, 10).await;
+        assert!(numbers(&log.read().await).into_iter().eq(0..70));
+    }
+}
