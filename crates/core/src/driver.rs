@@ -19,7 +19,7 @@ pub trait Driver: Send + Sync + 'static {
     /// The address as errors and logs show it, with no options and no secrets.
     fn name(&self) -> &str;
 
-    /// What this address can do. The engine refuses the rest before it calls the driver.
+    /// What this address can do. The rest must be refused, by the engine or with a remedy here.
     fn capabilities(&self) -> Capabilities;
 
     /// The names that [`Shard::topic`](crate::Shard::topic) indexes, sorted.
@@ -143,6 +143,14 @@ pub enum Model {
 pub struct Capabilities {
     /// Log or queue.
     pub model: Model,
+    /// It keeps messages to read, as a topic that only passes them on does not.
+    pub readable: bool,
+    /// It is a log that stores each group's place.
+    pub groups: bool,
+    /// [`Driver::seek`] works.
+    pub seek: bool,
+    /// [`Driver::trim`] works.
+    pub trim: bool,
     /// A log's group can be an unordered work queue, whose source is a
     /// [`QueueSource`](crate::QueueSource).
     pub shared_groups: bool,
@@ -156,11 +164,21 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// A back end of this model with no further ability.
+    /// A back end of this model that can be read, in groups if it is a log, and no more.
     pub const fn new(model: Model) -> Self {
         let dedupe = Err("this back end cannot recognise a message that it has stored before");
         let deletion = " and all its messages";
-        Self { model, shared_groups: false, dedupe, embedded: false, deletion }
+        Self {
+            model,
+            readable: true,
+            groups: matches!(model, Model::Log),
+            seek: false,
+            trim: false,
+            shared_groups: false,
+            dedupe,
+            embedded: false,
+            deletion,
+        }
     }
 }
 

@@ -83,6 +83,8 @@ impl Driver for Log {
 
     fn capabilities(&self) -> Capabilities {
         Capabilities {
+            seek: true,
+            trim: true,
             shared_groups: true,
             dedupe: Ok(()),
             embedded: true,

@@ -18,6 +18,11 @@ fn examples_hold(page: &str) {
 }
 
 #[test]
+fn the_example_of_the_readme_prints_what_it_shows() {
+    examples_hold("README.md");
+}
+
+#[test]
 fn the_examples_of_the_command_page_print_what_it_shows() {
     examples_hold("docs/cli.md");
 }

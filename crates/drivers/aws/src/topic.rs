@@ -138,7 +138,8 @@ impl Driver for TopicDriver {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { deletion: " and its subscriptions (their queues stay)", ..CAPABILITIES }
+        let deletion = " and its subscriptions (their queues stay)";
+        Capabilities { deletion, readable: false, ..CAPABILITIES }
     }
 
     async fn sink(&self, _spec: &SinkSpec) -> Result<Box<dyn Sink>> {

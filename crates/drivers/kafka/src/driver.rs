@@ -24,7 +24,7 @@ impl Driver for Kafka {
 
     fn capabilities(&self) -> Capabilities {
         let dedupe = Err("Kafka cannot dedupe across a producer's restarts");
-        Capabilities { dedupe, ..Capabilities::new(Model::Log) }
+        Capabilities { dedupe, seek: true, trim: true, ..Capabilities::new(Model::Log) }
     }
 
     fn topics(&self) -> Vec<String> {

@@ -44,7 +44,8 @@ impl Driver for PubSub {
             Some(_) => queue.deletion,
             None => " (its subscriptions stay, with their messages)",
         };
-        Capabilities { deletion, ..queue }
+        let readable = self.config.subscription.is_some();
+        Capabilities { deletion, readable, seek: readable, ..queue }
     }
 
     async fn sink(&self, _spec: &SinkSpec) -> Result<Box<dyn Sink>> {

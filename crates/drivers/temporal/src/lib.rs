@@ -56,7 +56,7 @@ impl Driver for Temporal {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { dedupe: Ok(()), ..Capabilities::new(Model::Log) }
+        Capabilities { dedupe: Ok(()), groups: false, ..Capabilities::new(Model::Log) }
     }
 
     async fn sink(&self, spec: &SinkSpec) -> Result<Box<dyn Sink>> {

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use ackline::{Model, Reader, ReaderOptions, Start, Stream, async_trait};
+use ackline::{Capabilities, Model, Reader, ReaderOptions, Start, Stream, async_trait};
 use parking_lot::Mutex;
 
 /// A back end under test.
@@ -25,11 +25,6 @@ pub trait Subject: Sync {
 
     /// Whether messages with the same key come back in order.
     fn keeps_order(&self) -> bool {
-        true
-    }
-
-    /// Whether a log has groups. Without them, trials keep a reader's place in its checkpoint.
-    fn has_groups(&self) -> bool {
         true
     }
 
@@ -57,7 +52,7 @@ impl From<Stream> for Ends {
 struct Trial {
     writing: Stream,
     reading: Stream,
-    /// It is a log with no groups.
+    /// It is a log with no groups, so a reader's checkpoint keeps its place.
     by_cursor: bool,
     last: Mutex<Option<Reader>>,
 }
@@ -65,7 +60,8 @@ struct Trial {
 impl Trial {
     async fn new(subject: &impl Subject) -> Self {
         let Ends { writing, reading } = subject.create().await;
-        Self { writing, reading, by_cursor: !subject.has_groups(), last: Mutex::default() }
+        let Capabilities { model, groups, .. } = reading.capabilities();
+        Self { writing, reading, by_cursor: model == Model::Log && !groups, last: Mutex::default() }
     }
 
     fn is_log(&self) -> bool {
@@ -149,6 +145,7 @@ macro_rules! conformance {
             a_rewind_replays_and_keeps_the_commit
             info_shows_lag_and_seek_moves_it
             a_shared_group_works_or_is_refused
+            seek_and_trim_are_refused_unless_declared
         );
     };
     (@trials $subject:expr, $module:ident: $($trial:ident)*) => {$(

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use ackline::{
-    Cursor, ErrorKind, Filter, ReaderOptions, Rewind, Start, Stream, Time, WriterOptions,
+    Cursor, ErrorKind, Filter, Model, ReaderOptions, Rewind, Start, Stream, Time, WriterOptions,
 };
 
 use super::{Subject, Trial, group, group_name};
@@ -30,13 +30,13 @@ async fn log_with_groups(
     needing: impl Fn(&Stream) -> ReaderOptions,
 ) -> Option<Stream> {
     let stream = log(subject, &needing).await?;
-    if !subject.has_groups() {
+    if !stream.capabilities().groups {
         assert_eq!(
             stream.reader(needing(&stream)).await.unwrap_err().kind(),
             ErrorKind::Unsupported
         );
     }
-    subject.has_groups().then_some(stream)
+    stream.capabilities().groups.then_some(stream)
 }
 
 fn from(start: Start) -> ReaderOptions {
@@ -60,7 +60,7 @@ pub async fn reading_ends_at_the_head_as_it_stood(subject: &impl Subject) {
     let Some(stream) = log(subject, group).await else { return };
     assert_eq!(read(&stream, ReaderOptions::default()).await, NOTHING);
     write(&stream, 0..50).await;
-    let grouped = subject.has_groups().then(|| group(&stream));
+    let grouped = stream.capabilities().groups.then(|| group(&stream));
     let readers =
         grouped.iter().cloned().chain([ReaderOptions::default()]).map(|how| stream.reader(how));
     let readers = futures_util::future::join_all(readers).await;
@@ -226,4 +226,17 @@ pub async fn a_shared_group_works_or_is_refused(subject: &impl Subject) {
     one.close().await.unwrap();
     let acked = [number(&held[1]), number(&other[0])];
     assert_eq!(sorted(drain(two).await.into_iter().chain(acked)), Vec::from_iter(0..20));
+}
+
+/// What a declared seek or trim does is for each driver's own tests.
+pub async fn seek_and_trim_are_refused_unless_declared(subject: &impl Subject) {
+    let stream = subject.create().await.reading;
+    let able = stream.capabilities();
+    let group = (able.model == Model::Log).then(|| group_name(&stream));
+    if !able.seek {
+        let refusal = stream.seek(group.as_deref(), &Start::Beginning).await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Unsupported, "{refusal}");
+    }
+    let trimmed = stream.trim(&ackline::TrimOptions::default()).await;
+    assert_eq!(trimmed.is_err_and(|error| error.kind() == ErrorKind::Unsupported), !able.trim);
 }

@@ -16,10 +16,6 @@ impl Subject for Temporal {
     fn missing(&self) -> Stream {
         Host::unstarted().stream()
     }
-
-    fn has_groups(&self) -> bool {
-        false
-    }
 }
 
 ackline_testkit::conformance!(Temporal);
