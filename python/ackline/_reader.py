@@ -62,6 +62,7 @@ class ReaderSettings:
         after: str | None = None,
         offsets: Offsets | None = None,
         rewind: bool = False,
+        end: str | None = None,
         limit: int | None = None,
         idle: Duration | None = None,
         key_regex: str | None = None,
@@ -98,6 +99,7 @@ class ReaderSettings:
             after: Start after this cursor.
             offsets: Start at these offsets, by shard.
             rewind: Use the start point in spite of the group's commit, which never moves backwards.
+            end: End at this cursor, and not where the stream ends at the open.
             limit: End after this many messages.
             idle: End once nothing new has come for this long. An outage is not idleness.
             key_regex: Hand over only messages in whose key this is found.
@@ -137,6 +139,7 @@ class ReaderSettings:
             "after": after,
             "offsets": offsets,
             "rewind": rewind,
+            "end": end,
             "limit": limit,
             "idle": idle,
             "key_regex": key_regex,

@@ -13,7 +13,7 @@ from . import _native
 from ._address import require_positive
 from ._batch import Batch
 from ._errors import ClosedError, Error, TimeoutError
-from ._native.history import give_back, step_goes_on, take_more
+from ._native.history import gather, gathered, give_back, step_goes_on
 from ._types import Duration
 
 T = TypeVar("T")
@@ -37,9 +37,9 @@ def first_of(
 def batch_of(
     reader: _native.Reader, size: int | None, linger: Duration | None, timeout: Duration | None
 ) -> Steps[Batch | None]:
-    room = sys.maxsize if size is None else min(require_positive("size", size), sys.maxsize)
+    room = most = sys.maxsize if size is None else min(require_positive("size", size), sys.maxsize)
     seconds = None if linger is None else _native.seconds("linger", linger)
-    first = yield from first_of(reader, lambda: reader.take_batch(room), timeout)
+    first = yield from first_of(reader, partial(gather, reader, room, True), timeout)
     if first is None:
         return None
     parts = [first]
@@ -47,32 +47,36 @@ def batch_of(
         # A recorded batch has the bounds that it had, whatever the time.
         with _given_back_on_interrupt(parts):
             while goes_on and (room := room - len(parts[-1])):
-                more = yield from first_of(reader, partial(take_more, reader, room), None)
+                more = yield from first_of(reader, partial(gather, reader, room, True), None)
                 if more is None:
                     break
                 parts.append(more)
                 goes_on = step_goes_on(more)
-        return Batch(reader.join(parts))
-    if seconds is None:
-        return Batch(first)
-    # A failure is raised again by the next read, after these messages have been dealt with.
-    with contextlib.suppress(Error), _given_back_on_interrupt(parts, Error):
-        yield from _gather(reader, parts, room - len(first), time.monotonic() + seconds)
-    return Batch(reader.join(parts))
+    elif seconds is not None:
+        # A failure is raised again by the next read, after these messages have been dealt with.
+        with contextlib.suppress(Error), _given_back_on_interrupt(parts, Error):
+            yield from _gather(reader, parts, room - len(first), time.monotonic() + seconds)
+    return _joined(reader, parts, most)
 
 
 def all_of(reader: _native.Reader) -> Steps[Batch]:
     parts: list[_native.Batch] = []
     with _given_back_on_interrupt(parts):
         yield from _gather(reader, parts, sys.maxsize, None)
-    return Batch(reader.join(parts))
+    return _joined(reader, parts, sys.maxsize)
+
+
+def _joined(reader: _native.Reader, parts: list[_native.Batch], most: int) -> Batch:
+    batch = parts[0] if len(parts) == 1 else reader.join(parts)
+    gathered(reader, batch, most)
+    return Batch(batch)
 
 
 def _gather(
     reader: _native.Reader, parts: list[_native.Batch], room: int, deadline: float | None
 ) -> Steps[None]:
     while room:
-        taken = take_more(reader, room) if parts else reader.take_batch(room)
+        taken = gather(reader, room, deadline is None)
         if taken is False:
             return
         if taken is not None:

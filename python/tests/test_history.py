@@ -289,3 +289,12 @@ def test_the_examples_of_the_page_hold():
         script = f'ackline() {{ "$0" -m ackline "$@"; }}; exec 2>&1; {line}'
         printed = subprocess.check_output(["sh", "-c", script, sys.executable], text=True)
         assert printed.rstrip() == shown, line
+
+
+async def test_a_cancelled_batch_read_is_no_step():
+    fill("s", 3)
+    async with aio.Reader("s", follow=True, record="h") as reader:
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(reader.next_batch(100, linger=60), 1)
+        assert len(await reader.next_batch(3, linger=60)) == 3
+    assert [len(step) for step in steps(ackline.replay("h"))] == [3]

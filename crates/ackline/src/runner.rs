@@ -174,7 +174,7 @@ where
                         None => drop(lanes.remove(&lane)),
                     }
                 }
-                next = reader.wait_for(1, true), if wanted => match next {
+                next = reader.wait_for_work(), if wanted => match next {
                     Ok(Some(batch)) => {
                         let message = batch.into_first();
                         taken += 1;
@@ -198,17 +198,14 @@ where
     /// Tries a message until it is acked or set aside. It is left unacked if the run is ending, or
     /// if it is no longer this reader's: both then hold for the rest of its key too.
     async fn see_through(&self, message: &Message) -> Result<()> {
-        let earlier = message.recorded_failures();
-        let mut failures = earlier;
+        let mut failures = message.recorded_failures();
         let cause = loop {
             if self.ending.is_cancelled() || self.reader.is_stopped() || !message.is_held() {
                 return Ok(());
             }
+            message.record_attempt(failures)?;
             if let Some(error) = message.undecodable() {
                 break error.clone();
-            }
-            if failures > earlier {
-                message.record_retry(failures)?;
             }
             let attempt = failures.saturating_add(1);
             let span = tracing::debug_span!("handle", place = message.place(), attempt);

@@ -1,8 +1,8 @@
 //! Back-end options, from an address, a file or the caller.
 
-use std::{collections::BTreeMap, fmt, path::Path, str::FromStr};
+use std::{collections::BTreeMap, fmt, path::Path, str::FromStr, time::Duration};
 
-use crate::{Error, Result};
+use crate::{Error, Result, parse_duration};
 
 /// Named settings for a driver. A value may be a secret, so no error or `Debug` shows one.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -62,6 +62,18 @@ impl Options {
     /// Removes and parses an option. `expected` completes "must be …".
     pub fn take_parsed<T: FromStr>(&mut self, name: &str, expected: &str) -> Result<Option<T>> {
         self.take_with(name, expected, |value| value.parse().ok())
+    }
+
+    /// Removes an option that is `true` or `false`, in any letter case.
+    pub fn take_flag(&mut self, name: &str) -> Result<Option<bool>> {
+        self.take_with(name, "true or false", |value| value.to_lowercase().parse().ok())
+    }
+
+    /// Removes an option that says how long to wait.
+    pub fn take_wait(&mut self, name: &str) -> Result<Option<Duration>> {
+        let sane = Duration::from_millis(1)..=Duration::from_secs(3600);
+        let parse = |value: &str| parse_duration(value).ok().filter(|wait| sane.contains(wait));
+        self.take_with(name, "a duration from 1ms to 1h, such as 20s", parse)
     }
 
     /// Removes an option and reads it with `parse`. `expected` completes "must be …".

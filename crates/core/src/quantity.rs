@@ -18,6 +18,14 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     duration.ok().and_then(|duration| duration.try_into().ok()).ok_or_else(wrong)
 }
 
+/// Writes seconds in the largest unit that holds them whole, as in `7d` or `90s`.
+pub fn show_seconds(seconds: u64) -> String {
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let whole = units.into_iter().find(|(size, _)| seconds > 0 && seconds.is_multiple_of(*size));
+    let (size, unit) = whole.unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / size)
+}
+
 /// Reads a size in bytes, such as `4096`, `64MiB` or `1.5GB`. `k`, `M`, `G` and `T` count in
 /// thousands, and `Ki`, `Mi`, `Gi` and `Ti` in 1024s.
 pub fn parse_size(text: &str) -> Result<u64> {

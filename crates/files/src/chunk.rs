@@ -21,11 +21,6 @@ pub(crate) fn hash_of(digest: digest::Digest) -> Hash {
     digest.as_ref().try_into().expect("SHA-512 has 64 bytes")
 }
 
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
-    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
-}
-
 /// One piece of one file, borrowed from a message's value.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Chunk<'a> {

@@ -181,5 +181,5 @@ pub fn state_dir() -> Result<PathBuf> {
 /// A short name for the same parts, and for no others.
 pub fn name_of(parts: &[&[u8]]) -> String {
     let framed = parts.iter().map(|part| [&(part.len() as u64).to_le_bytes(), *part].concat());
-    crate::chunk::hex(&crate::sha512(&framed.collect::<Vec<_>>().concat())[..16])
+    hex::encode(&crate::sha512(&framed.collect::<Vec<_>>().concat())[..16])
 }

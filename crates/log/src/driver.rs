@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use ackline_core::{
     Capabilities, CreateSpec, Driver, Error, ErrorKind, Listing, Locate, Mark, Model, Position,
     Result, SeekTarget, Shard, ShardInfo, Sink, SinkSpec, Source, SourceSpec, StreamInfo, Time,
-    TrimReport, TrimSpec, VerifyReport, async_trait,
+    TrimReport, TrimSpec, VerifyReport, async_trait, on_disk,
 };
 
 use crate::{
@@ -21,16 +21,6 @@ use crate::{
     verify::{Mode, verify},
     write::Writer,
 };
-
-/// Runs file work off the async threads. Dropping the future does not stop the work, so no file is
-/// ever left half changed by a cancelled call.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|failure| {
-        Err(Error::new(ErrorKind::Other, format!("the embedded log stopped: {failure}")).in_doubt())
-    })
-}
 
 pub(crate) fn closed() -> Error {
     Error::new(ErrorKind::Closed, "the stream has been closed")
@@ -63,7 +53,7 @@ impl Log {
         work: impl FnOnce(&Config) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let config = self.0.clone();
-        blocking(move || work(&config)).await
+        on_disk(move || work(&config)).await
     }
 
     /// Each call opens the stream afresh, so none sees one that has been deleted and made again.

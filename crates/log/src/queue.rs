@@ -4,12 +4,12 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use ackline_core::{
     Budget, Bytes, Delivery, Error, KeyOrder, Lease, Leased, Link, QueueEvent, QueueSource, Result,
-    Settle, SourceSpec, async_trait,
+    Settle, SourceSpec, async_trait, on_disk,
 };
 use parking_lot::Mutex;
 
 use crate::{
-    driver::{blocking, closed, position_in},
+    driver::{closed, position_in},
     group::{Claim, Member},
     read::Reader,
     source::{Follow, Follower, Membership, end_of, leave},
@@ -129,7 +129,7 @@ impl QueueSource for SharedSource {
 
     async fn settle(&self, receipts: &[Bytes], how: &Settle) -> Result<Vec<(usize, Error)>> {
         let (runs, member, how) = (runs(receipts)?, self.member.clone(), how.clone());
-        blocking(move || {
+        on_disk(move || {
             let mut guard = member.lock();
             let member = guard.as_mut().ok_or_else(closed)?;
             match how {

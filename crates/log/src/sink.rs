@@ -4,14 +4,11 @@ use std::sync::Arc;
 
 use ackline_core::{
     Batch, Error, ErrorKind, Limits, Link, Order, Outcomes, RecordRef, Result, SendContext, Sink,
-    async_trait,
+    async_trait, on_disk,
 };
 use parking_lot::Mutex;
 
-use crate::{
-    driver::{blocking, closed},
-    write::Writer,
-};
+use crate::{driver::closed, write::Writer};
 
 /// Keeps a frame's length, and a gap's, within 32 bits.
 const MAX_MESSAGE: usize = 1 << 30;
@@ -31,7 +28,7 @@ impl LogSink {
 impl Link for LogSink {
     async fn close(&self) -> Result<()> {
         let writer = self.writer.clone();
-        blocking(move || writer.lock().take().map_or(Ok(()), Writer::close)).await
+        on_disk(move || writer.lock().take().map_or(Ok(()), Writer::close)).await
     }
 }
 
@@ -56,7 +53,7 @@ impl Sink for LogSink {
     async fn send(&self, batch: &Batch, context: &SendContext<'_>) -> Result<Outcomes> {
         let sequences = if self.has_producer { context.sequences.to_vec() } else { Vec::new() };
         let (writer, batch) = (self.writer.clone(), batch.clone());
-        blocking(move || Ok(writer.lock().as_mut().ok_or_else(closed)?.send(&batch, &sequences)))
+        on_disk(move || Ok(writer.lock().as_mut().ok_or_else(closed)?.send(&batch, &sequences)))
             .await
     }
 }

@@ -7,12 +7,12 @@ use std::{
 
 use ackline_core::{
     Assignment, Budget, Fetched, Link, LogEvent, LogSource, Mark, Position, Result, Shard,
-    SourceSpec, async_trait,
+    SourceSpec, async_trait, on_disk,
 };
 use parking_lot::Mutex;
 
 use crate::{
-    driver::{blocking, closed, mark, position_in},
+    driver::{closed, mark, position_in},
     group::Member,
     read::{Read, Reader},
     seek,
@@ -26,7 +26,7 @@ pub(crate) type Membership = Arc<Mutex<Option<Member>>>;
 /// Frees the member's seat.
 pub(crate) async fn leave(member: &Membership) -> Result<()> {
     let member = member.clone();
-    blocking(move || {
+    on_disk(move || {
         member.lock().take();
         Ok(())
     })
@@ -68,7 +68,7 @@ impl<F: Follow> Follower<F> {
         let began = Instant::now();
         loop {
             let (state, wait) = (self.0.clone(), budget.wait.saturating_sub(began.elapsed()));
-            let event = blocking(move || state.lock().next(budget, wait.min(SLICE))).await?;
+            let event = on_disk(move || state.lock().next(budget, wait.min(SLICE))).await?;
             if event.is_some() || wait <= SLICE {
                 return Ok(event);
             }
@@ -233,7 +233,7 @@ impl LogSource for OrderedSource {
     async fn commit(&self, marks: &[Mark]) -> Result<()> {
         let Some(Position { offset, check }) = position_in(marks)? else { return Ok(()) };
         let member = self.member.clone();
-        blocking(move || {
+        on_disk(move || {
             member.lock().as_mut().ok_or_else(closed)?.ack(&[(0..offset, check)])?.sync()
         })
         .await

@@ -105,10 +105,12 @@ impl Drop for Open {
 
 impl Open {
     #[inline]
-    fn take(&self, most: usize, more: bool) -> PyResult<Taken> {
+    fn take(
+        &self,
+        how: impl FnOnce(&ackline::Reader) -> ackline::Result<Taken>,
+    ) -> PyResult<Taken> {
         self.origin.require_open()?;
-        let taken = if more { self.reader.try_take_more(most) } else { self.reader.try_take(most) };
-        let taken = taken.or_raise()?;
+        let taken = how(&self.reader).or_raise()?;
         if matches!(taken, Taken::End) {
             self.origin.reached_the_end.store(!self.reader.is_stopped(), Relaxed);
         }
@@ -134,14 +136,18 @@ impl Reader {
         Ok((self.acking()?, self.0.data().origin.clone()))
     }
 
-    /// With `more`, it is to be joined to the batch before it.
-    pub fn batch(&self, py: Python<'_>, most: usize, more: bool) -> PyResult<Py<PyAny>> {
+    /// A part of a batch, `None` if there is none yet, or `False` at the end.
+    pub fn gather(&self, py: Python<'_>, most: usize, fails: bool) -> PyResult<Py<PyAny>> {
         let open = self.0.get()?;
-        match open.take(most, more)? {
+        match open.take(|reader| reader.try_gather(most, fails))? {
             Taken::Batch(batch) => Batch::new(vec![batch], open.origin.clone()).into_py_any(py),
             Taken::Nothing => Ok(py.None()),
             Taken::End => false.into_py_any(py),
         }
+    }
+
+    pub fn gathered(&self, batch: &Batch, most: usize) -> PyResult<()> {
+        self.0.get()?.reader.gathered(batch.parts(), most).or_raise()
     }
 
     pub fn history_path(&self) -> Option<&std::path::Path> {
@@ -180,7 +186,7 @@ impl Reader {
             py.check_signals()?;
         }
         loop {
-            match open.take(1, false)? {
+            match open.take(|reader| reader.try_take(1))? {
                 Taken::Batch(batch) => return Ok(Some(open.message(batch))),
                 Taken::End => return Ok(None),
                 Taken::Nothing => self.ready(false)?.block(py, None)?,
@@ -191,16 +197,11 @@ impl Reader {
     /// The next message, `None` if there is none yet, or `False` at the end.
     fn take(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         let open = self.0.get()?;
-        match open.take(1, false)? {
+        match open.take(|reader| reader.try_take(1))? {
             Taken::Batch(batch) => open.message(batch).into_py_any(py),
             Taken::Nothing => Ok(py.None()),
             Taken::End => false.into_py_any(py),
         }
-    }
-
-    /// The same for a batch.
-    fn take_batch(&self, py: Python<'_>, most: usize) -> PyResult<Py<PyAny>> {
-        self.batch(py, most, false)
     }
 
     fn join(&self, batches: Vec<Bound<'_, Batch>>) -> PyResult<Batch> {

@@ -159,6 +159,7 @@ impl<'py> Settings<'_, 'py> {
             rewind,
             start: self.start(stream)?.unwrap_or_default(),
             follow: self.flag("follow")?,
+            end: self.get("end", text)?.map(|end| end.parse().or_raise()).transpose()?,
             limit: self.get("limit", count)?,
             idle: self.get("idle", duration)?,
             filter: self.filter(rewind)?,

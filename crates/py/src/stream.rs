@@ -97,6 +97,11 @@ impl Stream {
     }
 
     #[getter]
+    fn has_key(&self) -> bool {
+        self.0.data().codec().is_some()
+    }
+
+    #[getter]
     fn is_queue(&self) -> bool {
         self.0.data().capabilities().model == Model::Queue
     }

@@ -11,10 +11,7 @@ use aws_lc_rs::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use tempfile::NamedTempFile;
 
-use crate::{
-    chunk::hex,
-    fixtures::{block_on, message, message_of},
-};
+use crate::fixtures::{block_on, message, message_of};
 
 /// A fixed one, so that a find can be run again.
 const SECRET: [u8; 32] = *b"a secret that no error may show.";
@@ -24,7 +21,7 @@ fn derive(purpose: &str) -> Vec<u8> {
 }
 
 fn text() -> String {
-    let line = format!("{} {}", hex(&derive("ackline id")[..8]), STANDARD.encode(SECRET));
+    let line = format!("{} {}", hex::encode(&derive("ackline id")[..8]), STANDARD.encode(SECRET));
     format!("ackline-keys 1\n# A note\nlabel {line}\nkey {line}\n")
 }
 

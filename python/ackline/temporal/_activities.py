@@ -18,7 +18,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from .. import aio
-from .._errors import Error, NotFoundError, UnsupportedError
+from .._errors import DataError, Error, NotFoundError, UnsupportedError
 from . import _wire as wire
 from ._errors import FINAL, StreamError
 from ._reading import Reading
@@ -38,8 +38,8 @@ class Activities:
         self._streams, self._reading, self._storing = streams, reading, storing
         self._free_seats = max_waiting
 
-    def all(self) -> list[Callable[..., Any]]:
-        return [self.locate, self.read, self.ready, self.store]
+    def remote(self) -> list[Callable[..., Any]]:
+        return [self.locate, self.read, self.ready]
 
     def _find(self, request: dict[str, Any]) -> Named:
         owner = request["workflow_id"] or activity.info().workflow_id
@@ -85,6 +85,7 @@ class Activities:
                 named,
                 owner,
                 request["after"],
+                end=request["end"],
                 wait=wait,
                 size=request["size"],
                 linger=request["linger"],
@@ -93,6 +94,9 @@ class Activities:
             if request["exists"] or not follow:
                 raise StreamError(str(error), "NotFoundError") from None
             raise _later(str(error)) from None
+        except DataError as error:
+            # Another worker, or this one after a restart, may have the key.
+            raise ApplicationError(str(error), type="DataError") from None
         finally:
             self._free_seats += wait
         if reference is not None:

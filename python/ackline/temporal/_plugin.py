@@ -19,18 +19,21 @@ from .. import _native
 from .._errors import UsageError, wrong_type
 from .._stream import Stream
 from .._types import Duration
-from . import _appender, _export, _run
+from . import _appender, _export, _run, _wire
 from ._activities import Activities
 from ._codec import Expander
 from ._reading import Reading
 from ._storing import Storing
 from ._streams import Source, Streams, require_name
 
-_DEFAULT_ACTIVITY_SLOTS = 100
+_WORKING_SLOTS = 100
+"""For reads that have messages at hand, beside those that wait."""
 
 
 class _Station(worker.Interceptor):
     """One worker's or replayer's connections, which belong to its event loop."""
+
+    activities: Activities
 
     def __init__(self, streams: Streams, heartbeat_timeout: timedelta) -> None:
         self.streams, self._heartbeat_timeout = streams, heartbeat_timeout
@@ -72,7 +75,7 @@ class Plugin(SimplePlugin):
         streams: Mapping[str, Source] | None = None,
         *,
         heartbeat_timeout: Duration = 20,
-        max_waiting: int | None = None,
+        max_waiting: int = 100,
     ) -> None:
         """Checks the addresses, and connects to nothing.
 
@@ -82,18 +85,17 @@ class Plugin(SimplePlugin):
                 own, give an address that holds `{workflow_id}`, or a function of that id. Either
                 gets the id escaped for use in a stream's name. Replaying an export needs none.
             heartbeat_timeout: How long a read stays with a worker that has died.
-            max_waiting: How many reads may wait for messages in one worker, each in an activity
-                slot: by default half of the slots, or none with a tuner. The others look again
-                about once a second.
+            max_waiting: How many reads may wait for messages in one worker, each with a connection.
+                The others look again about once a second.
         """
         super().__init__("ackline")
         self._streams = Streams({} if streams is None else streams)
         seconds = _native.seconds("heartbeat_timeout", heartbeat_timeout)
         if seconds < 1:
             raise UsageError("heartbeat_timeout must be at least a second")
-        if not isinstance(max_waiting, int | None):
+        if not isinstance(max_waiting, int):
             raise wrong_type("max_waiting", "an integer", max_waiting)
-        if max_waiting is not None and max_waiting < 0:
+        if max_waiting < 0:
             raise UsageError("max_waiting cannot be negative")
         self._heartbeat_timeout, self._max_waiting = timedelta(seconds=seconds), max_waiting
 
@@ -140,12 +142,13 @@ class Plugin(SimplePlugin):
         settings["data_converter"] = station.converter(settings["data_converter"])
         settings["plugins"] = []
         config["client"] = Client(**settings)
-        # A tuner does not say how many slots it has.
-        default = 0 if config.get("tuner") else _DEFAULT_ACTIVITY_SLOTS
-        slots = config.get("max_concurrent_activities") or default
-        waiting = slots // 2 if self._max_waiting is None else self._max_waiting
-        activities = Activities(self._streams, station.reading, station.storing, waiting)
-        config["activities"] = [*config.get("activities", []), *activities.all()]
+        station.activities = Activities(
+            self._streams, station.reading, station.storing, self._max_waiting
+        )
+        # With only our local activity, it would take the user's activities and fail them.
+        if not config.get("activities"):
+            config["no_remote_activities"] = True
+        config["activities"] = [*config.get("activities", []), station.activities.store]
         return config
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
@@ -155,12 +158,23 @@ class Plugin(SimplePlugin):
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        """Temporal calls it. The worker's connections are closed when it stops."""
+        """Temporal calls it. A second worker runs the reads, until this one stops."""
+        config = worker.config(active_config=True)
+        station = _Station.among(config["interceptors"])
+        if station is None:
+            raise UsageError("another plug-in has removed the interceptor of ackline.temporal")
+        reads = Worker(
+            config["client"],
+            task_queue=_wire.queue_beside(config["task_queue"]),
+            activities=station.activities.remote(),
+            identity=config.get("identity"),
+            max_concurrent_activities=self._max_waiting + _WORKING_SLOTS,
+        )
         try:
-            await next(worker)
+            async with reads:
+                await next(worker)
         finally:
-            if station := _Station.among(worker.config(active_config=True)["interceptors"]):
-                await station.close()
+            await station.close()
 
     @contextlib.asynccontextmanager
     async def run_replayer(

@@ -44,19 +44,22 @@ class Reading:
         owner: Hashable,
         after: str | None,
         *,
+        end: str | None,
         wait: bool,
         size: int | None,
         linger: float,
     ) -> dict[str, Any] | None:
         """A reference to the batch after a cursor, or without `wait`, `None` at the stream's end.
 
-        A reader that does not wait ends where the stream did at its open, so no other `owner` may
+        A reader that does not wait ends at `end`, or where the stream did at its open, so no other `owner` may
         take it over.
         """
         key = named.key, owner, wait
         reader = self._readers.take((key, after))
         if reader is None:
-            reader = aio.Reader(named.stream, after=after, follow=wait, prefetch=_BATCH_BYTES)
+            reader = aio.Reader(
+                named.stream, after=after, end=end, follow=wait, prefetch=_BATCH_BYTES
+            )
         try:
             batch = await _gather(reader, size or _BATCH_MESSAGES, linger)
             if batch is None:
@@ -133,7 +136,9 @@ class Reading:
                 "of that name with the key."
             )
         stream = named.stream._open(None) if named else None
-        return Batch(await finish(history.load(_step(reference), stored, stream)))
+        return Batch(
+            await finish(history.load(_step(reference), stored, stream, reference["stream"]))
+        )
 
     async def close(self) -> None:
         self._recent.clear()

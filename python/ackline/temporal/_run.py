@@ -69,6 +69,7 @@ class Run:
                 activity,
                 wire.pack(request),
                 result_type=RawValue,
+                task_queue=wire.queue_beside(workflow.info().task_queue),
                 activity_id=id,
                 summary=request["stream"],
                 start_to_close_timeout=timedelta(days=1),

@@ -35,7 +35,7 @@ class Named(NamedTuple):
 
     @property
     def has_key(self) -> bool:
-        return not self.stream._settings.keys().isdisjoint(["key_file", "node"])
+        return self.stream._open(None).has_key
 
 
 class Streams:

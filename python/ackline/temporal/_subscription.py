@@ -163,8 +163,8 @@ async def subscribe(
         start: Start at the oldest message, or after the newest as it stands before this returns.
         since: Start at this time.
         last: Start at the newest so many messages.
-        follow: Wait for new messages. Otherwise end, once all that the stream held at the first
-            read has been handed over.
+        follow: Wait for new messages. Otherwise end, once all that the stream held when this
+            returned has been handed over.
         workflow_id: Whose stream, if each workflow has its own. By default it is this workflow's.
     """
     require_name(name, workflow_id)
@@ -185,7 +185,11 @@ async def subscribe(
     where = {"stream": name, "workflow_id": workflow_id}
     if after is None and (start == "latest" or since is not None or last is not None):
         after = wire.unpack((await run.call(wire.LOCATE, where | point)).payload)["cursor"]
-    request = {**where, "subscription": next(run.subscriptions), "follow": bool(follow)}
+    end = None
+    if not follow:
+        located = await run.call(wire.LOCATE, where | {"start": "latest"})
+        end = wire.unpack(located.payload)["cursor"]
+    request = {**where, "subscription": next(run.subscriptions), "follow": bool(follow), "end": end}
     return Subscription(run, request, after)
 
 

@@ -37,6 +37,11 @@ _batches: dict[int, Batch] = {}
 _parcels: weakref.WeakValueDictionary[int, Parcel] = weakref.WeakValueDictionary()
 
 
+def queue_beside(task_queue: str) -> str:
+    """Our activities have a queue of their own, so that no worker has to poll for the user's."""
+    return f"{task_queue}@ackline"
+
+
 def pack(fields: dict[str, Any]) -> RawValue:
     data = json.dumps(fields, separators=(",", ":")).encode()
     return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))

@@ -246,3 +246,16 @@ async def test_a_payload_that_looks_like_a_reference_is_not_expanded(local):
         for note in notes:
             await handle.signal("note", note)
         assert [json.loads(note) for note in await handle.query(Consume.noted)] == notes
+
+
+async def test_a_worker_that_lacks_a_key_leaves_the_read_to_one_that_has_it(local, tmp_path):
+    old, new = (tmp_path / name for name in ("old", "new"))
+    for file in (old, new):
+        ackline.crypto.new_key_file(file)
+    with ackline.Writer("sealed", key_file=new) as writer:
+        writer.send({"n": 4})
+    async with local.worker([plugin({"in": ackline.Stream("sealed", key_file=old)})]):
+        handle = await local.start(Consume, Job(count=1))
+        assert "cannot be decoded" in await pending_failure(handle)
+    async with local.worker([plugin({"in": ackline.Stream("sealed", key_file=new)})]):
+        assert await handle.result() == [4]

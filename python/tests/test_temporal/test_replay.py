@@ -11,8 +11,8 @@ from temporalio.converter import DataConverter
 import ackline
 from ackline.temporal import load_history
 
-from .site import MARK, SOON, Scramble, has_seen, history_bytes, plugin, replay, task_failure
-from .workflows import Consume, Job, Measure
+from .site import MARK, SOON, Scramble, has_seen, history_bytes, plugin, replay, task_failure, until
+from .workflows import Consume, Job, Measure, Topics
 
 SCRAMBLED = dataclasses.replace(DataConverter.default, payload_codec=Scramble())
 REMEDIES = "access to the stream.*export_history"
@@ -199,3 +199,16 @@ async def test_the_users_codec_protects_the_history_and_the_export(make_site, ki
     bare = Client(site.client.service_client)
     with pytest.raises(ackline.DataError, match="the worker's payload codec"):
         await plugin(site.streams).export_history(bare, handle.id)
+
+
+async def test_an_end_outlasts_its_worker_and_topics_are_the_same_offline(site):
+    site.feed(range(2))
+    topics = ["in" if site.kind == "embedded" else site.streams["in"].rpartition("/")[2]] * 2
+    async with site.worker():
+        handle = await site.start(Topics, topics)
+        await until(lambda: handle.query(Topics.count))
+    site.feed(range(2, 5))
+    async with site.worker():
+        await handle.signal(Topics.go)
+        assert await handle.result() == topics
+    await replay(load_history(await plugin(site.streams).export_history(site.client, handle.id)))

@@ -7,10 +7,13 @@ from pathlib import Path
 import pytest
 from conftest import server
 from support import run_script
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.plugin import SimplePlugin
-from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
+from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 import ackline
 import ackline.temporal
@@ -105,3 +108,17 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
         "import subprocess; subprocess.run([sys.executable, 'example.py'], check=True)"
     )
     assert result.returncode == 0, result.stderr
+
+
+async def test_a_worker_with_no_activities_does_not_poll_for_those_of_others(local):
+    local.feed(range(3))
+    plugins = [plugin(local.streams)]
+    async with Worker(local.client, task_queue=local.queue, workflows=WORKFLOWS, plugins=plugins):
+        await local.run(Consume, Job(count=3, copy=True))
+        request = DescribeTaskQueueRequest(
+            namespace=local.client.namespace,
+            task_queue=TaskQueue(name=local.queue),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+        )
+        assert not (await local.client.workflow_service.describe_task_queue(request)).pollers
+    assert local.copied() == [0, 1, 2]

@@ -73,6 +73,32 @@ class Consume:
 
 
 @workflow.defn
+class Topics:
+    """Waits for a signal after its first message, and sets a timer if the topics were as expected."""
+
+    def __init__(self):
+        self.seen, self.going = [], False
+
+    @workflow.run
+    async def run(self, expected: list[str]) -> list[str]:
+        feed = await subscribe("in", follow=False)
+        async for batch in feed.batches(1):
+            self.seen.append(batch[0].topic)
+            await workflow.wait_condition(lambda: self.going)
+        if self.seen == expected:
+            await asyncio.sleep(0.01)
+        return self.seen
+
+    @workflow.signal
+    def go(self):
+        self.going = True
+
+    @workflow.query
+    def count(self) -> int:
+        return len(self.seen)
+
+
+@workflow.defn
 class Speak:
     """Publishes what it is told to, and ends as it is told to."""
 
@@ -261,5 +287,5 @@ class Delegate:
         out.publish("after")
 
 
-WORKFLOWS = [Consume, Speak, Tell, Inspect, Share, Measure, Delegate]
+WORKFLOWS = [Topics, Consume, Speak, Tell, Inspect, Share, Measure, Delegate]
 ACTIVITIES = [narrate, narrate_on_a_thread]

@@ -5,11 +5,11 @@ use std::{
     path::Path,
 };
 
-use ackline_core::{Error, Result};
+use ackline_core::{Error, Result, on_disk};
 use tempfile::NamedTempFile;
 
 use super::{
-    History, blocking,
+    History,
     file::{Entry, Facts, Frame, Header, frame},
     play::Player,
     range::{Range, lay_out},
@@ -28,7 +28,7 @@ impl History {
     /// or a cancellation leaves none.
     pub async fn export(&self, stream: &Stream, to: impl AsRef<Path>) -> Result<()> {
         let path = to.as_ref().to_owned();
-        let mut file = blocking({
+        let mut file = on_disk({
             let path = path.clone();
             move || {
                 let create = || match path.symlink_metadata() {
@@ -63,14 +63,14 @@ impl History {
             entries += 1;
             if out.len() >= WRITE_SIZE {
                 let write = move || Ok(file.write_all(&out).map(|()| (file, out)));
-                (file, out) = blocking(write).await?.map_err(unwritten)?;
+                (file, out) = on_disk(write).await?.map_err(unwritten)?;
                 out.clear();
             }
         }
         frame(&Frame::End { entries, unsure: player.unsure() }, &mut out);
         let write = move || Ok(file.write_all(&out).and(file.as_file().sync_all()).map(|()| file));
-        let file = blocking(write).await?.map_err(unwritten)?;
-        blocking(move || {
+        let file = on_disk(write).await?.map_err(unwritten)?;
+        on_disk(move || {
             let named = file.persist_noclobber(&path).map_err(io::Error::from);
             (named.and_then(|_| sync_folder_of(&path)))
                 .map_err(|cause| cannot_create(&path, &cause, REMEDY))

@@ -37,7 +37,9 @@ use std::{
     sync::Arc,
 };
 
-use ackline_core::{Capabilities, Driver, Error, ErrorKind, Mark, Model, Position, Result, Shard};
+use ackline_core::{
+    Capabilities, Driver, Error, ErrorKind, Mark, Model, Position, Result, Shard, on_disk,
+};
 use futures_util::{StreamExt, stream};
 
 pub use self::{fetch::Fetcher, play::Reset, step::Step};
@@ -113,7 +115,7 @@ impl History {
     /// yet, so that the steps before it can still be replayed.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self> {
         let (path, shown) = (path.as_ref().to_owned(), path.as_ref().display().to_string());
-        let index = blocking(|| Index::read(path)).await.map_err(|error| error.context(shown))?;
+        let index = on_disk(|| Index::read(path)).await.map_err(|error| error.context(shown))?;
         Ok(Self(Arc::new(index)))
     }
 
@@ -210,15 +212,16 @@ impl History {
         first_step: u64,
         mut options: ReaderOptions,
     ) -> Result<Reader> {
-        let ReaderOptions { group, start, follow, record, reset, .. } = &options;
+        let ReaderOptions { group, start, follow, end, record, reset, .. } = &options;
         if group.is_some()
             || *start != Start::Beginning
             || *follow
+            || end.is_some()
             || record.is_some()
             || reset.is_some()
         {
             return Err(Error::usage(
-                "a replay has no group and no start point, and cannot follow, record or be reset",
+                "a replay has no group, start point or end, and cannot follow, record or be reset",
             ));
         }
         if options.prefetch == 0 {
@@ -298,11 +301,4 @@ impl Driver for Offline {
 
 fn offline(Header { name, topics, .. }: &Header) -> Stream {
     Stream::from_driver(Arc::new(Offline { name: name.clone(), topics: topics.clone() }))
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let ended = tokio::task::spawn_blocking(work).await;
-    ended.map_err(|cause| Error::new(ErrorKind::Other, cause.to_string()))?
 }

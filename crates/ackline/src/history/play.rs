@@ -5,10 +5,10 @@ use std::{
     path::PathBuf,
 };
 
-use ackline_core::{Bytes, Delivery, Error, ErrorKind, Mark, Position, Result, Shard};
+use ackline_core::{Bytes, Delivery, Error, ErrorKind, Mark, Position, Result, Shard, on_disk};
 
 use super::{
-    Fetcher, History, blocking,
+    Fetcher, History,
     file::{Entries, Facts, Item},
     range::Stored,
 };
@@ -90,7 +90,7 @@ impl Player {
     async fn next_item(&mut self) -> Result<Option<(Item, Option<Bytes>)>> {
         if self.ahead.is_empty() {
             let (mut entries, from) = (self.entries.clone(), self.steps.start);
-            (self.entries, self.ahead) = blocking(move || {
+            (self.entries, self.ahead) = on_disk(move || {
                 let (mut ahead, mut bytes) = (VecDeque::new(), 0);
                 while ahead.len() < ENTRIES
                     && bytes < BODIES
@@ -230,7 +230,7 @@ impl Reset {
         let (entries, mut places) = (history.0.entries.clone(), player.places);
         let own: Vec<_> =
             input.iter().map(|part| (part.shard, part.stored.positions.clone())).collect();
-        let marks = blocking(move || {
+        let marks = on_disk(move || {
             for item in entries {
                 let item = item?;
                 let range = &item.entry.range;

@@ -20,11 +20,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ackline_core::{Delivery, Error, ErrorKind, Position, Result, Shard, Time};
+use ackline_core::{Delivery, Error, ErrorKind, Position, Result, Shard, Time, on_disk};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
-    blocking,
     file::{Entry, Facts, Frame, Header, Link, frame},
     range::{Range, Stored, lay_out},
 };
@@ -116,7 +115,7 @@ impl Recorder {
     /// Makes the file, or a file of a new name if `path` is a folder. If it is dropped before it has
     /// [begun](Self::begin), the file goes again.
     pub async fn create(path: PathBuf) -> Result<Self> {
-        blocking(move || {
+        on_disk(move || {
             let mut path = std::path::absolute(&path)
                 .map_err(|_| Error::usage("the name of the history is empty"))?;
             if path.is_dir() {
@@ -164,7 +163,7 @@ impl Recorder {
         if disk.synced.try_lock().is_some_and(|synced| matches!(*synced, Ok(at) if at >= writes)) {
             return Ok(());
         }
-        let synced = blocking(move || {
+        let synced = on_disk(move || {
             let mut synced = disk.synced.lock();
             let (before, writes) = (synced.clone()?, disk.writes.load(SeqCst));
             let name = || if before == 0 { sync_folder_of(&disk.path) } else { Ok(()) };

@@ -25,6 +25,9 @@ pub struct Step {
     origin: Origin,
     before: Vec<Mark>,
     ranges: Vec<Range>,
+    /// What its messages give as their topics. It is empty if the address names none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub topics: Vec<String>,
 }
 
 fn pack(stored: &Stored, out: &mut Vec<u8>) {
@@ -46,12 +49,13 @@ impl Step {
             ranges.push(Range::of(taking.shard, taking.from, &taking.stored));
             pack(&taking.stored, &mut bytes);
         }
-        Ok((Self { v: VERSION, origin: cursor.origin, before: cursor.marks, ranges }, bytes))
+        let (origin, before, topics) = (cursor.origin, cursor.marks, first.named_topics());
+        Ok((Self { v: VERSION, origin, before, ranges, topics }, bytes))
     }
 
     /// Its ranges, in words.
     pub fn places(&self) -> String {
-        let words: Vec<_> = self.ranges.iter().map(|range| words(range, &[])).collect();
+        let words: Vec<_> = self.ranges.iter().map(|range| words(range, &self.topics)).collect();
         words.join(", ")
     }
 
@@ -64,7 +68,7 @@ impl Step {
     ) -> Result<Vec<MessageBatch>> {
         let header = Header {
             name: stream.map_or("the recorded stream", Stream::name).to_owned(),
-            topics: stream.map(Stream::topics).unwrap_or_default(),
+            topics: self.topics.clone(),
             origin: Some(self.origin),
             ..Header::default()
         };

@@ -31,7 +31,7 @@ use self::{
     ready::Ready,
     shared::{Extent, Shared, State},
 };
-use crate::{Cursor, Stream, Unacked, history::Link, wait};
+use crate::{Cursor, Stream, Unacked, wait};
 
 /// Reads a stream. Clones share one position and one connection.
 ///
@@ -156,10 +156,20 @@ impl Reader {
         most: usize,
         undecodable: bool,
     ) -> Result<Option<MessageBatch>> {
+        self.wait_with(|| self.take(most, undecodable)).await
+    }
+
+    /// The next message for a runner, which records each attempt when it begins.
+    pub(crate) async fn wait_for_work(&self) -> Result<Option<MessageBatch>> {
+        self.wait_with(|| self.take_unrecorded(1, true)).await
+    }
+
+    #[inline]
+    async fn wait_with(&self, take: impl Fn() -> Result<Taken>) -> Result<Option<MessageBatch>> {
         // A caller that always finds a message must still let the reader's task run.
         tokio::task::consume_budget().await;
         loop {
-            match self.take(most, undecodable)? {
+            match take()? {
                 Taken::Batch(batch) => return Ok(Some(batch)),
                 Taken::End => return Ok(None),
                 Taken::Nothing => self.ready().await,
@@ -171,7 +181,7 @@ impl Reader {
     fn take(&self, most: usize, undecodable: bool) -> Result<Taken> {
         match &self.shared().recorder {
             None => self.take_next(most, undecodable),
-            Some(recorder) => self.take_recorded(recorder, most, undecodable, Link::None),
+            Some(recorder) => self.take_recorded(recorder, most, undecodable),
         }
     }
 

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use ackline_core::{Error, Model, Result};
 
-use crate::{Codec, Filter, Reset, Start, Stream, Unmatched};
+use crate::{Codec, Cursor, Filter, Reset, Start, Stream, Unmatched};
 
 /// Which messages the filter applies to when a group reads again what it has consumed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,8 @@ pub struct ReaderOptions {
     pub start: Start,
     /// Wait for new messages rather than end. A queue has no end in any case.
     pub follow: bool,
+    /// End at this cursor, and not where the stream ends at the open.
+    pub end: Option<Cursor>,
     /// End after handing over this many messages. Redeliveries after a nack do not count on a log.
     pub limit: Option<u64>,
     /// End once the back end has had nothing new for this long. An outage is not idleness.
@@ -71,6 +73,7 @@ impl Default for ReaderOptions {
             rewind: None,
             start: Start::Beginning,
             follow: false,
+            end: None,
             limit: None,
             idle: None,
             filter: Filter::default(),
@@ -110,8 +113,11 @@ impl ReaderOptions {
                 return Err(Error::usage("the name of the group is missing"));
             }
         }
-        if self.start != Start::Beginning {
+        if self.start != Start::Beginning || self.end.is_some() {
             stream.require_log("cursors or start points")?;
+        }
+        if self.end.is_some() && self.follow {
+            return Err(Error::usage("a reader that follows has no end"));
         }
         if self.shared && !stream.capabilities().shared_groups {
             return Err(Error::unsupported("this back end has no shared groups")

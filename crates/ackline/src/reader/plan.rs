@@ -82,7 +82,10 @@ pub(super) async fn connect(
             spec.start = marks(&plan.consumed);
         }
         if !options.follow {
-            let heads = stream.locate(Locate::Head).await?;
+            let heads = match options.end.clone() {
+                Some(end) => Start::After(end).resolve(stream).await?,
+                None => stream.locate(Locate::Head).await?,
+            };
             (plan.end, spec.end) = (Some(places(&heads)), Some(heads));
         }
     }

@@ -282,6 +282,8 @@ async fn call(
             tracing::warn!(
                 "{name}: {expired} acks came after their lease; the messages will come again"
             );
+        } else if expired > 0 && failure.is_some() {
+            tracing::warn!("{name}: {expired} nacks came after their lease, and did not count");
         }
         let gravest = failed.iter().map(|entry| &entry.1).min_by_key(|error| match error.class() {
             ErrorClass::Permanent => 0,

@@ -40,44 +40,73 @@ impl Reader {
         self.shared().recorder.as_ref().map(Recorder::path)
     }
 
-    /// [`try_take`](Self::try_take), for messages that reach the user in one batch with those taken
-    /// last. A history has them in the same step.
-    pub fn try_take_more(&self, most: usize) -> Result<Taken> {
-        match &self.shared().recorder {
-            None => self.take_next(most, false),
-            Some(recorder) => self.take_recorded(recorder, most, false, Link::Joined),
+    /// [`try_take`](Self::try_take), for a part of a batch that may never reach the user. A history
+    /// has it only after [`gathered`](Self::gathered). With `fails`, an error ends the read with
+    /// nothing handed over.
+    pub fn try_gather(&self, most: usize, fails: bool) -> Result<Taken> {
+        let taken = self.take_unrecorded(most, false);
+        if let Some(recorder) = self.shared().recorder.as_ref().filter(|_| fails && taken.is_err())
+        {
+            self.note_refusal(&mut recorder.tape())?;
         }
+        taken
     }
 
-    /// What cannot be recorded is not handed over, and so stays unacked.
+    /// Records that these parts reach the user as one batch, for which they asked for at most so
+    /// many messages. After an error they must not.
+    pub fn gathered(&self, parts: &[MessageBatch], most: usize) -> Result<()> {
+        let Some(mut tape) = self.shared().recorder.as_ref().map(Recorder::tape) else {
+            return Ok(());
+        };
+        let links = std::iter::once(Link::None).chain(std::iter::repeat(Link::Joined));
+        (parts.iter().zip(links))
+            .try_for_each(|(part, link)| part.note(&mut tape, part.len() >= most, link))
+    }
+
+    /// The caller records what it hands over.
+    pub(super) fn take_unrecorded(&self, most: usize, undecodable: bool) -> Result<Taken> {
+        if let Some(recorder) = &self.shared().recorder {
+            self.require_tape(&recorder.tape())?;
+        }
+        self.take_next(most, undecodable)
+    }
+
     pub(super) fn take_recorded(
         &self,
         recorder: &Recorder,
         most: usize,
         undecodable: bool,
-        link: Link,
     ) -> Result<Taken> {
         let mut tape = recorder.tape();
-        if let Some(failure) = &tape.failure
-            && failure.kind() != ErrorKind::Closed
-            && !self.is_stopped()
-        {
-            return Err(failure.clone().on(self.stream().name()));
-        }
+        self.require_tape(&tape)?;
         let taken = self.take_next(most, undecodable);
         match &taken {
-            Ok(Taken::Batch(batch)) => batch.note(&mut tape, batch.len() >= most, link)?,
+            Ok(Taken::Batch(batch)) => batch.note(&mut tape, batch.len() >= most, Link::None)?,
             Ok(_) => {}
-            // The message at which the program stops belongs in its history too.
-            Err(_) => {
-                let refused = self.shared().state.lock().ready.refused();
-                if let Some(batch) = refused.filter(|batch| batch.handout.number != tape.refused) {
-                    tape.refused = batch.handout.number;
-                    batch.note(&mut tape, false, Link::None)?;
-                }
-            }
+            Err(_) => self.note_refusal(&mut tape)?,
         }
         taken
+    }
+
+    /// What cannot be recorded is not handed over, and so stays unacked.
+    #[inline]
+    fn require_tape(&self, tape: &Tape) -> Result<()> {
+        match &tape.failure {
+            Some(failure) if failure.kind() != ErrorKind::Closed && !self.is_stopped() => {
+                Err(failure.clone().on(self.stream().name()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The message at which the program stops belongs in its history too.
+    fn note_refusal(&self, tape: &mut Tape) -> Result<()> {
+        let refused = self.shared().state.lock().ready.refused();
+        let Some(batch) = refused.filter(|batch| batch.handout.number != tape.refused) else {
+            return Ok(());
+        };
+        tape.refused = batch.handout.number;
+        batch.note(tape, false, Link::None)
     }
 }
 
@@ -99,11 +128,18 @@ impl MessageBatch {
 }
 
 impl Message {
-    /// Records that a runner hands it to its handler again, after this many failures.
-    pub(crate) fn record_retry(&self, failures: u32) -> Result<()> {
+    /// Its reader's topics, unless the address stands in for them.
+    pub(crate) fn named_topics(&self) -> Vec<String> {
+        let reader = &self.handout.reader;
+        reader.topics.iter().filter(|topic| *topic != reader.stream.name()).cloned().collect()
+    }
+
+    /// Records that a runner begins an attempt at it, after this many failures.
+    pub(crate) fn record_attempt(&self, failures: u32) -> Result<()> {
         let Some(recorder) = &self.handout.reader.recorder else { return Ok(()) };
         let again = Self { retries: self.retries + failures, ..self.clone() };
-        MessageBatch::from(again).note(&mut recorder.tape(), false, Link::Retry)
+        let link = if failures == 0 { Link::None } else { Link::Retry };
+        MessageBatch::from(again).note(&mut recorder.tape(), failures == 0, link)
     }
 }
 

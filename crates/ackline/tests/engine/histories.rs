@@ -244,6 +244,27 @@ async fn a_runners_attempts_are_steps_and_a_replay_makes_each_once() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_replay_keeps_a_keys_order_round_a_retry_with_several_handlers() {
+    async fn run(reader: Reader) -> Vec<u64> {
+        let calls = Mutex::new(Vec::new());
+        let options = RunOptions { concurrency: 2, ..Default::default() };
+        let ran = reader.run_inline(options, async |message: Message| {
+            calls.lock().push(number(&message));
+            let fails = (number(&message), message.attempt()) == (0, 1);
+            if fails { Err(HandlerError::from("no")) } else { Ok(()) }
+        });
+        ran.await.unwrap();
+        reader.close().await.unwrap();
+        calls.into_inner()
+    }
+    let (log, folder) = (Scripted::log(1), Folder::new());
+    write_all(&log.stream(), (0..3).map(|number| record(number).key("same"))).await;
+    assert_eq!(run(open(&log, folder.recording(group())).await).await, [0, 0, 1, 2]);
+    let replay = folder.history().await.replay(&log.stream(), 1, Default::default()).await;
+    assert_eq!(run(replay.unwrap()).await, [0, 0, 1, 2]);
+}
+
 /// Takes `#` off a value, and refuses one that has none. 3 takes a minute.
 struct Sealed;
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Once, OnceLock},
     time::Duration,
 };
 
@@ -51,6 +51,7 @@ struct Shared {
     /// Why a key may not come.
     trouble: Mutex<Option<String>>,
     work: Notify,
+    unkept: Once,
     /// Counts the keys that have come, for all of a reader's roots.
     arrivals: watch::Sender<u64>,
 }
@@ -58,7 +59,9 @@ struct Shared {
 impl Asker {
     pub fn new(site: Site, root: String, arrivals: watch::Sender<u64>) -> Self {
         let (known, wanted, trouble, work) = Default::default();
-        let shared = Arc::new(Shared { site, root, known, wanted, trouble, work, arrivals });
+        let unkept = Once::new();
+        let shared =
+            Arc::new(Shared { site, root, known, wanted, trouble, work, unkept, arrivals });
         Self { shared, task: OnceLock::new() }
     }
 
@@ -85,7 +88,7 @@ impl Asker {
         }
         self.task.get_or_init(|| {
             let shared = shared.clone();
-            Task(tokio::spawn(async move {
+            Task::new(tokio::spawn(async move {
                 let run = || async {
                     let noted =
                         |error: &Error| *shared.trouble.lock() = Some(error.message().into());
@@ -150,20 +153,28 @@ impl Shared {
     async fn accept(&self, asking: &Asking, reply: &[u8]) {
         let node = &self.site.node;
         let accepted = asking.accept(reply, &node.trust.read(), now());
-        let secrets = accepted.unwrap_or_else(|refusal| {
+        let mut secrets = accepted.unwrap_or_else(|refusal| {
             *self.trouble.lock() = Some(format!("a writer's answer was refused, as {refusal}"));
             Vec::new()
         });
+        // The others may be needed once the writer has gone.
+        secrets.sort_by_key(|(index, _)| !self.wanted.lock().contains_key(index));
         for (index, secret) in secrets {
-            if !self.wanted.lock().contains_key(&index) {
+            if self.known.read().contains_key(&index) {
                 continue;
             }
             let kept = (node.clone(), self.root.clone(), index.clone(), secret.clone());
-            let keep = move || kept.0.vault.put(Origin::Given, &kept.1, &kept.2, &kept.3);
-            if let Err(error) = on_disk(keep).await {
-                tracing::warn!("a key is kept only in memory: {error}");
-            }
-            self.learn(index, secret);
+            let keep = move || {
+                let (node, root, index, secret) = kept;
+                match node.vault.find(&root, &index) {
+                    Some(held) => Ok(held),
+                    None => node.vault.put(Origin::Given, &root, &index, &secret).map(|()| secret),
+                }
+            };
+            let held = on_disk(keep).await.inspect_err(|error| {
+                self.unkept.call_once(|| tracing::warn!("keys are kept only in memory: {error}"));
+            });
+            self.learn(index, held.unwrap_or(secret));
         }
     }
 

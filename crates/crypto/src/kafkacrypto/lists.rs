@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ackline::{ErrorKind, Reader, ReaderOptions, RecordRef, Result, Start, Stream};
+use ackline::{Error, ErrorKind, Reader, ReaderOptions, RecordRef, Result, Start, Stream};
 use futures_util::future::try_join_all;
 
 use super::{
@@ -11,10 +11,9 @@ use super::{
     now, on_disk,
     site::Site,
 };
-use crate::secret::hex;
 
 /// How often to look for a topic that the site did not have.
-const LOOK_EVERY: Duration = Duration::from_secs(10);
+pub const LOOK_EVERY: Duration = Duration::from_secs(10);
 
 /// Anybody can make keys and revoke them, so that must not fill the disk.
 const MOST_DENIED: usize = 10_000;
@@ -48,15 +47,15 @@ impl Lists {
     /// Reads all that the lists hold. No key may change hands before that, or a node that was revoked
     /// in the meantime would get one.
     pub async fn read(site: &Site) -> Result<Self> {
-        let read = |list| read_to_end(site, list);
-        let before = site.node.trust.read().roots().count();
-        let (allowed, mut denied, mut chains) =
-            tokio::try_join!(read(List::Allowed), read(List::Denied), read(List::Chains))?;
-        // A root that was added may have signed the others.
-        if site.node.trust.read().roots().count() > before {
-            (denied, chains) = tokio::try_join!(read(List::Denied), read(List::Chains))?;
+        let roots = || site.node.trust.read().roots().count();
+        let before = roots();
+        // Revocations come first, so that a revoked node adds no root.
+        let lists = read_to_end(site, &[List::Denied, List::Allowed, List::Chains]).await?;
+        // A root that was added may have signed some of them.
+        if roots() > before {
+            read_to_end(site, &[List::Denied]).await?;
         }
-        Ok(Self(vec![allowed, denied, chains]))
+        Ok(Self(lists))
     }
 
     /// Applies what is added to them. It ends only with an error.
@@ -77,12 +76,19 @@ impl Lists {
     }
 }
 
-async fn read_to_end(site: &Site, list: List) -> Result<(List, Option<Start>)> {
-    let Some(reader) = open(&list.stream(site)?, Start::Beginning, false).await? else {
-        return Ok((list, None));
+/// Connects to all at once, and applies them in their order.
+async fn read_to_end(site: &Site, lists: &[List]) -> Result<Vec<(List, Option<Start>)>> {
+    let connect = |&list: &List| async move {
+        Ok::<_, Error>((list, open(&list.stream(site)?, Start::Beginning, false).await?))
     };
-    apply_all(site, list, &reader).await?;
-    Ok((list, Some(reader.checkpoint().map_or(Start::Beginning, Start::After))))
+    let mut ends = Vec::new();
+    for (list, reader) in try_join_all(lists.iter().map(connect)).await? {
+        if let Some(reader) = &reader {
+            apply_all(site, list, reader).await?;
+        }
+        ends.push((list, reader.map(|it| it.checkpoint().map_or(Start::Beginning, Start::After))));
+    }
+    Ok(ends)
 }
 
 /// `None` if the site has no such list, or none for this user.
@@ -134,7 +140,7 @@ fn apply(node: &Node, list: List, record: RecordRef<'_>) -> Option<Vec<u8>> {
             let entry = entry(&granted(DENYLIST).or_else(own)?)?;
             let key = entry.public_key()?;
             node.trust.write().deny(key).then(|| {
-                tracing::debug!("the key {} is revoked", hex(&key));
+                tracing::debug!("the key {} is revoked", hex::encode(&key));
                 entry.pack()
             })
         }

@@ -27,24 +27,12 @@ pub use server::Server;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use ackline::driver::on_disk;
+
 /// Unix seconds.
 fn now() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }
 
-/// Runs work that waits for the disk.
-async fn on_disk<T: Send + 'static>(
-    work: impl FnOnce() -> ackline::Result<T> + Send + 'static,
-) -> ackline::Result<T> {
-    let stopped = |_| ackline::Error::new(ackline::ErrorKind::Other, "storing a key was cut short");
-    tokio::task::spawn_blocking(work).await.map_err(stopped)?
-}
-
 /// A task that ends when this is dropped.
-struct Task(tokio::task::JoinHandle<()>);
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
+type Task = tokio_util::task::AbortOnDropHandle<()>;

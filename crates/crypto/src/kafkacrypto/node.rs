@@ -16,7 +16,7 @@ use super::{
     pack::{bin, classical, fixed, list, pack, text, unpack, unpack_list},
     vault::{Origin, Vault},
 };
-use crate::secret::{self, Secret, hex};
+use crate::secret::{self, Secret};
 
 /// The root that KafkaCrypto trusts in a node that it makes by itself. Its secret is published.
 const TEMPORARY_ROOT: &str = "1a13b0aecdd6751c7dfa43e43284326ad01dbc20a8a00b1566092ab0a542620f";
@@ -152,7 +152,7 @@ impl Node {
 
     /// That key in hexadecimal, as logs show it.
     pub fn fingerprint(&self) -> String {
-        hex(&self.public_key())
+        hex::encode(&self.public_key())
     }
 
     /// The cluster that its config names, if any.
@@ -176,9 +176,11 @@ impl Node {
         for chain in self.chains.read().iter() {
             let claim = chain.claim();
             let end = if claim.expiry == 0.0 { f64::INFINITY } else { claim.expiry };
+            // A node need not trust its own root, so no other refusal counts here.
+            let revoked = self.trust.read().verify(chain, now, |_| Ok(())).err();
             match (
-                claim
-                    .check(now)
+                (revoked.filter(|refusal| *refusal == Refusal::Denylisted).map_or(Ok(()), Err))
+                    .and(claim.check(now))
                     .and(claim.limits.may_sign())
                     .and(claim.limits.grant(Some(root), usage)),
                 &best,
@@ -206,7 +208,8 @@ impl Node {
 
     /// What a reader, a writer or a server does first. It waits for the disk.
     pub(super) fn prepare(&self) -> Result<()> {
-        let public = |root: &Body| root.public_key().is_some_and(|key| hex(&key) == TEMPORARY_ROOT);
+        let public =
+            |root: &Body| root.public_key().is_some_and(|key| hex::encode(&key) == TEMPORARY_ROOT);
         if self.trust.read().roots().any(public) {
             tracing::warn!(
                 "node {} trusts KafkaCrypto's temporary root, whose secret is published, so anybody \
@@ -214,14 +217,18 @@ impl Node {
                 self.id()
             );
         }
-        // KafkaCrypto drops its old secrets after a week.
-        (self.old_secrets()?.iter())
+        self.keep_old_secrets(&self.config)
+    }
+
+    /// KafkaCrypto drops its old secrets after a week. It waits for the disk.
+    pub(super) fn keep_old_secrets(&self, config: &Config) -> Result<()> {
+        (self.old_secrets(config)?.iter())
             .try_for_each(|(root, index, secret)| self.vault.put(Origin::Own, root, index, secret))
     }
 
     /// The secrets that KafkaCrypto itself has left in the config.
-    fn old_secrets(&self) -> Result<Vec<(String, Index, Secret)>> {
-        let Some(wrapped) = self.config.bytes("-crypto", "oldkeys")? else { return Ok(Vec::new()) };
+    fn old_secrets(&self, config: &Config) -> Result<Vec<(String, Index, Secret)>> {
+        let Some(wrapped) = config.bytes("-crypto", "oldkeys")? else { return Ok(Vec::new()) };
         let entry = |entry: &Value| match &entry.as_array()?[..] {
             [root, index, secret, ..] => {
                 Some((text(root)?.to_owned(), pack(index), fixed(secret)?.into()))
@@ -233,7 +240,7 @@ impl Node {
             let found = all.as_map()?.iter().find(|(name, _)| text(name) == Some("pgens"));
             found.map_or(Some(Vec::new()), |(_, all)| all.as_array()?.iter().map(entry).collect())
         };
-        read().ok_or_else(|| self.config.wrong("-crypto", "oldkeys", "is damaged"))
+        read().ok_or_else(|| config.wrong("-crypto", "oldkeys", "is damaged"))
     }
 
     /// The ratchet's next step, with its secret.

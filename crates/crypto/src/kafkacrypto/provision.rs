@@ -15,11 +15,11 @@ use super::{
         ANYTHING, Body, Chain, DENYLIST, ENCRYPT, Limits, PublicKey, REQUEST, SUBSCRIBE, Signatory,
     },
     config::Config,
-    now,
+    lists, now,
     pack::{bin, list, pack},
     site,
 };
-use crate::secret::{self, Secret, hex, random};
+use crate::secret::{self, Secret, random};
 
 const TITLE: &str = "ackline-root 1";
 
@@ -108,7 +108,8 @@ impl Root {
     pub fn create(path: impl AsRef<Path>) -> Result<Self> {
         let seed = Secret::new(random());
         let root = Self(Signatory::from_seed(&seed));
-        let (public, encoded) = (hex(&root.public_key()), Zeroizing::new(STANDARD.encode(&*seed)));
+        let (public, encoded) =
+            (hex::encode(&root.public_key()), Zeroizing::new(STANDARD.encode(&*seed)));
         let text = Zeroizing::new(format!("{TITLE}\n{public} {}\n", *encoded));
         secret::create_folder(secret::folder_of(path.as_ref()))?;
         secret::create(path.as_ref(), text.as_bytes())?;
@@ -143,7 +144,7 @@ impl Root {
             let (public, encoded) = text.strip_prefix(TITLE)?.trim().split_once(' ')?;
             let seed = Zeroizing::new(STANDARD.decode(encoded.trim()).ok()?);
             let root = Self(Signatory::from_seed(seed[..].try_into().ok()?));
-            hex(&root.public_key()).eq_ignore_ascii_case(public).then_some(root)
+            hex::encode(&root.public_key()).eq_ignore_ascii_case(public).then_some(root)
         };
         secret::warn_if_exposed(path);
         read().ok_or_else(|| {
@@ -223,18 +224,30 @@ impl Root {
         // A node that first starts next year must still learn of it.
         brokers.options.set("create.retention.ms", "-1")?;
         let list = site::first_partition(&brokers, "denylist")?;
-        let list = site::made(list.with_connect_timeout(cluster.connect_timeout())).await?;
+        let list = list.with_connect_timeout(cluster.connect_timeout());
+        let before = list.info().await;
+        let list = site::made(list).await?;
         let writer = list.writer(WriterOptions::default()).await?;
         writer.send(Record::new(message).key(key.to_vec())).await?;
         writer.close().await?;
-        Ok(hex(&key))
+        match before.as_ref().map(|info| info.details.get("retention.ms")) {
+            Ok(Some(kept)) if kept != "-1" => tracing::warn!(
+                "the topic `denylist` has retention.ms={kept}, and a node that is off for longer \
+                 will not learn of this; set it to -1"
+            ),
+            // Nodes that run look for a missing list only now and then.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                tokio::time::sleep(lists::LOOK_EVERY + Duration::from_secs(2)).await;
+            }
+            _ => {}
+        }
+        Ok(hex::encode(&key))
     }
 }
 
 fn named_key(node: &Path) -> Result<PublicKey> {
-    let digits = node.to_str().filter(|text| text.len() == 64 && text.is_ascii() && !node.exists());
-    let byte = |at: usize| u8::from_str_radix(&digits?[2 * at..2 * at + 2], 16).ok();
-    if let Some(Ok(key)) = (0..32).map(byte).collect::<Option<Vec<_>>>().map(PublicKey::try_from) {
+    let digits = node.to_str().filter(|_| !node.exists());
+    if let Some(key) = digits.and_then(|digits| hex::FromHex::from_hex(digits).ok()) {
         return Ok(key);
     }
     let config = Config::load(node)?;
@@ -245,6 +258,6 @@ fn named_key(node: &Path) -> Result<PublicKey> {
 
 impl fmt::Debug for Root {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Root({})", hex(&self.public_key()))
+        write!(f, "Root({})", hex::encode(&self.public_key()))
     }
 }

@@ -12,7 +12,7 @@ use super::{
     envelope::{Envelope, Part},
     site::Site,
 };
-use crate::{Encryption, secret::hex};
+use crate::Encryption;
 
 /// After this much of a wait it says what it waits for.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -127,7 +127,7 @@ fn missing(index: &[u8], lacking: &[&Asker]) -> Error {
     let cause = lacking.iter().find_map(|asker| asker.trouble()).unwrap_or_else(|| {
         "its writer or `ackline keys serve` must be running, and must trust this node".into()
     });
-    let name = hex(&index[index.len().saturating_sub(8)..]);
+    let name = hex::encode(&index[index.len().saturating_sub(8)..]);
     let text = format!("key {name} of `{}` has not come: {cause}", roots.join("` or `"));
     Error::new(ErrorKind::Denied, text)
 }

@@ -4,6 +4,7 @@ use std::{
     cell::LazyCell,
     collections::{BTreeSet, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
 use ackline::{Batch, Error, ReaderOptions, Record, Result, Start, Stream, Time};
@@ -14,6 +15,7 @@ use tokio::sync::watch;
 use super::{
     Node, Task,
     chain::{Chain, ENCRYPT, PublicKey, Refusal},
+    config::Config,
     envelope::Index,
     exchange::{self, Request},
     lists::Lists,
@@ -21,10 +23,7 @@ use super::{
     site::{Channel, Outbox, Site, keep_up},
     vault::Origin,
 };
-use crate::{
-    Encryption,
-    secret::{Lock, hex},
-};
+use crate::{Encryption, secret::Lock};
 
 /// The most refusals that are told of, and keys that are remembered as fetched.
 const MOST_REMEMBERED: usize = 10_000;
@@ -32,6 +31,13 @@ const MOST_REMEMBERED: usize = 10_000;
 /// KafkaCrypto asks only once a minute, and OpenMSIStream gives up on a message in seconds. So a reply
 /// also holds the keys of this many of the node's latest runs, which the reader may ask for anyway.
 const UNASKED: u64 = 256;
+
+/// The seconds for which a request is answered after a start. A reader that waits asks each minute,
+/// and its clock may be behind.
+const STILL_WAITING: f64 = 600.0;
+
+/// How often a server looks for secrets that KafkaCrypto has added to its config.
+const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 /// What has been handed out on request.
 #[derive(Default)]
@@ -51,6 +57,8 @@ struct Serving {
     root: String,
     requests: Stream,
     keys: Stream,
+    /// As they were read at the start, for the first run.
+    lists: Mutex<Option<Lists>>,
     handed: watch::Sender<Handed>,
     refused: Mutex<BTreeSet<(Option<PublicKey>, Refusal)>>,
 }
@@ -59,10 +67,8 @@ impl Desk {
     /// Fails if no reader could ever get a key from here.
     pub async fn open(site: &Site, root: &str) -> Result<Self> {
         let node = &site.node;
-        if node.chain_for(root, ENCRYPT).is_err() {
-            // It may have been renewed.
-            Lists::read(site).await?;
-        }
+        // It may have been renewed or revoked.
+        let lists = Mutex::new(Some(Lists::read(site).await?));
         let chain = node.chain_for(root, ENCRYPT);
         chain.map_err(|refusal| node.refused("hand out", root, refusal))?;
         let (requests, keys) = tokio::try_join!(
@@ -71,21 +77,25 @@ impl Desk {
         )?;
         let (sender, handed) = watch::channel(Handed::default());
         let (site, root, refused) = (site.clone(), root.to_owned(), Mutex::default());
-        let serving = Arc::new(Serving { site, root, requests, keys, handed: sender, refused });
+        let serving =
+            Arc::new(Serving { site, root, requests, keys, lists, handed: sender, refused });
         let task = async move { keep_up("serve keys", || serving.clone().run()).await };
-        Ok(Self { handed, _task: Task(tokio::spawn(task)) })
+        Ok(Self { handed, _task: Task::new(tokio::spawn(task)) })
     }
 }
 
 impl Serving {
     async fn run(self: Arc<Self>) -> Result<()> {
         // A reader that asked while nobody served may still be waiting.
-        let start = Start::Since(Time::from_millis(
-            ((now() - self.site.node.max_age) * 1e3).max(1.0) as i64,
-        ));
+        let since = now() - STILL_WAITING.min(self.site.node.max_age);
+        let start = Start::Since(Time::from_millis((since * 1e3) as i64));
         let options = ReaderOptions { start, follow: true, ..Default::default() };
-        let (lists, reader) =
-            tokio::try_join!(Lists::read(&self.site), self.requests.reader(options))?;
+        let reader = self.requests.reader(options).await?;
+        let lists = self.lists.lock().take();
+        let lists = match lists {
+            Some(lists) => lists,
+            None => Lists::read(&self.site).await?,
+        };
         let answer = async {
             let mut outbox = Outbox::new(self.keys.clone());
             while let Some(batch) = reader.next_batch().await? {
@@ -112,6 +122,7 @@ impl Serving {
     fn answer(&self, requests: &Batch) -> (Vec<Record>, Vec<Index>) {
         let (node, root) = (&*self.site.node, &self.root);
         let (mut replies, mut given, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut served = HashSet::new();
         let latest = LazyCell::new(|| node.latest_secrets(root, UNASKED));
         // A reader that repeats itself needs one reply, to its latest request.
         for request in (0..requests.len()).rev().map(|row| requests.get(row)) {
@@ -131,6 +142,7 @@ impl Serving {
             let reply = |verified: Request| match node.chain_for(root, ENCRYPT) {
                 Ok(_) if !seen.insert((request.key, verified.reader())) => Ok(None),
                 Ok(own) => {
+                    let latest = if served.insert(verified.reader()) { &latest[..] } else { &[] };
                     let unasked =
                         latest.iter().filter(|one| secrets.iter().all(|it| it.0 != one.0));
                     let all: Vec<_> = secrets.iter().chain(unasked).cloned().collect();
@@ -141,7 +153,7 @@ impl Serving {
                     Ok(None)
                 }
             };
-            let who = sender.map_or("unknown".into(), |key| hex(&key));
+            let who = sender.map_or("unknown".into(), |key| hex::encode(&key));
             match verified.and_then(reply) {
                 Ok(Some(reply)) => {
                     tracing::debug!("`{root}`: node {who} gets the keys that it asked for");
@@ -161,11 +173,30 @@ impl Serving {
     }
 }
 
+/// Takes up what later runs of KafkaCrypto leave in the node's config.
+async fn keep_old_secrets(node: Arc<Node>) {
+    let mut seen = None;
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        let node = node.clone();
+        let look = move || {
+            let modified = node.path().metadata().and_then(|it| it.modified()).ok();
+            if modified != seen {
+                node.keep_old_secrets(&Config::load(node.path())?)?;
+            }
+            Ok(modified)
+        };
+        // It may be half written.
+        seen = on_disk(look).await.inspect_err(|error| tracing::debug!("{error}")).unwrap_or(seen);
+    }
+}
+
 /// Hands out every key that a node's writers have made or will make, until it is dropped.
 pub struct Server {
     roots: Vec<String>,
     desks: Vec<Desk>,
     _announced: Vec<Lock>,
+    _keeping: Task,
 }
 
 impl Server {
@@ -184,7 +215,8 @@ impl Server {
         let desks = try_join_all(roots.iter().map(|root| Desk::open(&site, root))).await?;
         // A folder that cannot be written has no writers to tell.
         let announced = roots.iter().flat_map(|root| site.node.vault.announce_serving(root));
-        Ok(Self { _announced: announced.collect(), roots, desks })
+        let _keeping = Task::new(tokio::spawn(keep_old_secrets(site.node.clone())));
+        Ok(Self { _announced: announced.collect(), _keeping, roots, desks })
     }
 
     /// The root topics that it serves.

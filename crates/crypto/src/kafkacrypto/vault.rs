@@ -16,7 +16,7 @@ use super::{
     envelope,
     pack::{bin, fixed, list, pack, unpack_list},
 };
-use crate::secret::{self, Lock, Secret, hex, sha256};
+use crate::secret::{self, Lock, Secret, sha256};
 
 const VERSION: u64 = 1;
 
@@ -38,17 +38,23 @@ impl Vault {
             Origin::Own => "own",
             Origin::Given => "given",
         };
-        self.folder.join(folder).join(hex(&sha256(&[root.as_bytes(), b"\0", index])[..16]))
+        self.folder.join(folder).join(hex::encode(&sha256(&[root.as_bytes(), b"\0", index])[..16]))
     }
 
-    /// Stores a secret unless it is there, and syncs it.
+    /// Stores a secret unless it is there, and syncs it. A damaged one is replaced if it was given.
     pub fn put(&self, origin: Origin, root: &str, index: &[u8], secret: &Secret) -> Result<()> {
         let path = self.path(origin, root, index);
-        if path.exists() {
-            return Ok(());
+        let wrapped = || {
+            let fields = list([VERSION.into(), root.into(), bin(index), bin(secret)]);
+            envelope::wrap(&self.key, &Zeroizing::new(pack(&fields)))
+        };
+        match (self.get(origin, root, index), origin) {
+            (Ok(None), _) => write_once(path, &wrapped()),
+            (Err(error), Origin::Given) if error.kind() == ErrorKind::Corrupt => {
+                secret::replace(&path, &wrapped())
+            }
+            (found, _) => found.map(drop),
         }
-        let fields = list([VERSION.into(), root.into(), bin(index), bin(secret)]);
-        write_once(path, &envelope::wrap(&self.key, &Zeroizing::new(pack(&fields))))
     }
 
     pub fn get(&self, origin: Origin, root: &str, index: &[u8]) -> Result<Option<Secret>> {
@@ -76,7 +82,7 @@ impl Vault {
 
     /// Adds an entry to the list of this name.
     pub fn note(&self, list: &str, entry: &[u8]) -> Result<()> {
-        write_once(self.folder.join(list).join(hex(&sha256(&[entry])[..16])), entry)
+        write_once(self.folder.join(list).join(hex::encode(&sha256(&[entry])[..16])), entry)
     }
 
     pub fn noted(&self, list: &str) -> Result<Vec<Vec<u8>>> {
@@ -93,7 +99,7 @@ impl Vault {
     }
 
     fn serving(&self, root: &str) -> PathBuf {
-        self.folder.join("serving").join(hex(&sha256(&[root.as_bytes()])[..16]))
+        self.folder.join("serving").join(hex::encode(&sha256(&[root.as_bytes()])[..16]))
     }
 
     /// Tells the node's writers that the keys of a root are served, until the result is dropped.

@@ -17,7 +17,6 @@ use aws_lc_rs::{
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
 use super::text::{self, Id, Secrets};
-use crate::secret::hex;
 
 const MAGIC: &[u8] = b"\xacKE";
 const VERSION: u8 = 1;
@@ -77,7 +76,7 @@ impl Ring {
     }
 
     pub fn ids(&self) -> Vec<String> {
-        self.keys.iter().map(|(id, _)| hex(id)).collect()
+        self.keys.iter().map(|(id, _)| hex::encode(id)).collect()
     }
 
     /// Appends the label and the envelope to `out`. The nonce is the low 96 bits.
@@ -127,8 +126,10 @@ impl Ring {
         let (content, tag) = rest.split_last_chunk::<TAG>().ok_or_else(damaged)?;
         let wanted = &head[MAGIC.len() + 1..];
         let Some((_, cipher)) = self.keys.iter().rev().find(|(id, _)| id == wanted) else {
-            let text =
-                format!("it is encrypted with key {}, which the key file lacks", hex(wanted));
+            let text = format!(
+                "it is encrypted with key {}, which the key file lacks",
+                hex::encode(wanted)
+            );
             return Err(Error::new(ErrorKind::Denied, text));
         };
         let (nonce, out) = (Nonce::assume_unique_for_key(*nonce), &mut out[..content.len()]);

@@ -305,3 +305,37 @@ async fn plaintext_and_damage_are_refused_with_no_wait() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_reader_keeps_keys_that_it_did_not_ask_for_and_mends_a_damaged_one() {
+    let site = Site::new(1).await;
+    let (writing, reading) =
+        (site.node("w", NodeSpec::default()), site.node("r", NodeSpec::default()));
+    site.writer(&writing).await.close().await.unwrap();
+    let server = Server::start(&writing, &site.topic(".data")).await.unwrap();
+    for _ in 0..2 {
+        site.data(&writing).writer(WriterOptions::default()).await.unwrap().close().await.unwrap();
+    }
+    let given = || Vec::from_iter(fs::read_dir(site.folder.path().join("r/r.keys/given")).unwrap());
+    let reader = site.data(&reading).reader(ReaderOptions::default()).await.unwrap();
+    reader.next().await.unwrap().unwrap();
+    let whole = || given().iter().flatten().filter(|it| it.file_name().len() == 32).count();
+    eventually(async || whole() == 3).await;
+    reader.close().await.unwrap();
+
+    given().iter().flatten().for_each(|file| fs::write(file.path(), "damaged").unwrap());
+    assert_eq!(read_all(&site.data(&reading)).await.unwrap(), [record(0)]);
+    drop(server);
+    let hasty = Encryption { key_wait: Duration::ZERO, ..reading };
+    assert_eq!(read_all(&site.data(&hasty)).await.unwrap(), [record(0)]);
+}
+
+#[tokio::test]
+async fn a_revoked_writer_is_refused_at_its_start() {
+    let site = Site::new(1).await;
+    let node = site.node("w", NodeSpec::default());
+    let revocation = listing(DENYLIST, &public_key(&node));
+    site.publish("denylist", [Chain::default().extended(&site.root(), revocation)]).await;
+    let error = site.data(&node).writer(WriterOptions::default()).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Denied, "{error}");
+}

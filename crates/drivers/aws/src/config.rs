@@ -55,15 +55,11 @@ impl Config {
             return Err(Error::usage(format!("option `region` is not {named}, as in the address"))
                 .remedy("Leave the option out"));
         }
-        let mut flag = |name, default| {
-            let parse = |text: &str| text.to_ascii_lowercase().parse().ok();
-            Ok::<_, Error>(options.take_with(name, "true or false", parse)?.unwrap_or(default))
-        };
         let config = Self {
-            unwrap: flag("unwrap", true)?,
-            strict_order: flag("strict_order", true)?,
-            raw: flag("raw", true)?,
-            allow_no_subscription: flag("allow_no_subscription", false)?,
+            unwrap: options.take_flag("unwrap")?.unwrap_or(true),
+            strict_order: options.take_flag("strict_order")?.unwrap_or(true),
+            raw: options.take_flag("raw")?.unwrap_or(true),
+            allow_no_subscription: options.take_flag("allow_no_subscription")?.unwrap_or(false),
             region: region.or_else(|| target.region.clone()),
             endpoint: options.take("endpoint").or_else(|| target.endpoint.clone()),
             profile: options.take("profile"),
@@ -74,9 +70,7 @@ impl Config {
                 })?
                 .unwrap_or(16),
             request_timeout: options
-                .take_with("request_timeout", "a duration of at most 1h, such as 10s", |text| {
-                    parse_duration(text).ok().filter(|d| !d.is_zero() && d.as_secs() <= 3600)
-                })?
+                .take_wait("request_timeout")?
                 .unwrap_or(Duration::from_secs(10)),
             lease: options.take_with("lease", "whole seconds from 1s to 12h", |text| {
                 let whole = |lease: &Duration| lease.subsec_nanos() == 0;

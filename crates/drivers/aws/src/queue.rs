@@ -73,8 +73,9 @@ impl Queue {
         ];
         let plain = (counts.into_iter().chain(settings))
             .filter_map(|(label, name)| Some((label, self.attributes.get(&name)?.clone())));
-        let durations = (durations.into_iter())
-            .filter_map(|(label, name)| Some((label, in_words(self.number(name)?))));
+        let durations = (durations.into_iter()).filter_map(|(label, name)| {
+            Some((label, ackline_core::show_seconds(self.number(name)?)))
+        });
         let known = [("url", self.url.clone()), ("fifo", is_fifo(&self.url).to_string())];
         StreamInfo {
             listing: Listing { address, kind, messages: Some(messages), bytes: None },
@@ -84,13 +85,6 @@ impl Queue {
             ..StreamInfo::default()
         }
     }
-}
-
-fn in_words(seconds: u64) -> String {
-    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let whole = units.into_iter().find(|(size, _)| seconds > 0 && seconds.is_multiple_of(*size));
-    let (size, unit) = whole.unwrap_or((1, 's'));
-    format!("{}{unit}", seconds / size)
 }
 
 /// A queue's URL. One that the address gives is not checked.

@@ -28,12 +28,14 @@ pub struct Client {
     /// Made by the first call that needs it.
     wire: Mutex<Option<Arc<dyn Wire>>>,
     clustered: AtomicBool,
+    single: AtomicBool,
 }
 
 impl Client {
     pub fn new(config: &Arc<Config>) -> Result<Self> {
         let server = Server::new(config.host.clone(), config.tls.as_ref())?;
-        Ok(Self { config: config.clone(), server, wire: Mutex::default(), clustered: false.into() })
+        let [clustered, single] = [true, false].map(|it| (config.cluster == Some(it)).into());
+        Ok(Self { config: config.clone(), server, wire: Mutex::default(), clustered, single })
     }
 
     pub fn explain<'a>(&'a self, action: &'a str) -> impl Fn(Failure) -> Error + 'a {
@@ -43,6 +45,16 @@ impl Client {
     /// Whether a handshake, a hint or the queue's statistics have shown a cluster.
     pub fn is_clustered(&self) -> bool {
         self.clustered.load(Relaxed)
+    }
+
+    /// Whether it is known to be no cluster. A gRPC key without the admin right is told neither.
+    pub fn is_single(&self) -> bool {
+        self.single.load(Relaxed) && !self.is_clustered()
+    }
+
+    /// Takes note of an answer that shows whether the server is a node of a cluster.
+    pub fn learn(&self, is_node: bool) {
+        (if is_node { &self.clustered } else { &self.single }).store(true, Relaxed);
     }
 
     pub async fn wire(&self) -> Result<Arc<dyn Wire>> {
@@ -62,7 +74,7 @@ impl Client {
         if self.config.protocol != Protocol::Grpc {
             match Binary::connect(server, &self.config).await.map_err(self.explain("connect"))? {
                 Some(binary) => {
-                    self.clustered.fetch_or(binary.is_node, Relaxed);
+                    self.learn(binary.is_node);
                     return Ok(Arc::new(binary));
                 }
                 None if self.config.protocol == Protocol::Binary => {
@@ -82,7 +94,7 @@ impl Client {
     pub async fn look_up(&self, wire: &dyn Wire) -> Result<Option<Stats>> {
         match wire.stats().await {
             Ok(stats) => {
-                self.clustered.fetch_or(stats.leader != 0, Relaxed);
+                self.learn(stats.leader != 0);
                 Ok(Some(stats))
             }
             Err(failure) if failure.code() == Some(Code::PermissionDenied) => Ok(None),
@@ -107,7 +119,7 @@ impl Client {
                 self.disconnect();
                 return Err(self.explain("read the queue")(failure));
             };
-            self.clustered.store(true, Relaxed);
+            self.learn(true);
             if hops == MAX_HOPS {
                 let message = format!("the queue's leader was not found in {MAX_HOPS} hops");
                 return Err(Error::new(ErrorKind::Connection, message));

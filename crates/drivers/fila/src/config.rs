@@ -12,6 +12,7 @@ const OPTIONS: &[&str] = &[
     "request_timeout",
     "window",
     "release",
+    "cluster",
     "visibility_timeout",
     "on_enqueue",
     "on_failure",
@@ -48,6 +49,8 @@ pub struct Config {
     pub window: u32,
     /// A closing reader nacks what it did not get to, although that runs the `on_failure` hook.
     pub release_by_nack: bool,
+    /// Whether the server is a node of a cluster, if the user has said so.
+    pub cluster: Option<bool>,
     /// Zero for the server's default.
     pub visibility_timeout_ms: u64,
     pub on_enqueue: Option<String>,
@@ -93,9 +96,7 @@ impl Config {
             })?,
             tls: Tls::take(&mut options, false)?,
             request_timeout: options
-                .take_with("request_timeout", "a duration, such as 20s", |text| {
-                    parse_duration(text).ok().filter(|timeout| !timeout.is_zero())
-                })?
+                .take_wait("request_timeout")?
                 .unwrap_or(Duration::from_secs(20)),
             window: options
                 .take_with("window", "a size from 16KiB to 64MiB", |text| {
@@ -103,6 +104,7 @@ impl Config {
                     (16 << 10..=64 << 20).contains(&bytes).then_some(bytes)
                 })?
                 .unwrap_or(64 << 10),
+            cluster: options.take_flag("cluster")?,
             release_by_nack: options
                 .take_with("release", "expire or nack", |text| match &*text.to_lowercase() {
                     "expire" => Some(false),

@@ -50,8 +50,7 @@ impl Config {
             topics,
             hash: hash.unwrap_or(Hash::Murmur2),
             partition: options.take_parsed("partition", "a partition's number")?,
-            allow_expired_times: options.take_parsed("allow.expired.times", "true or false")?
-                == Some(true),
+            allow_expired_times: options.take_flag("allow.expired.times")? == Some(true),
             new_topic: NewTopic { replicas, ..NewTopic::default() },
             properties: BTreeMap::new(),
             token: token(&mut options)?,

@@ -13,7 +13,6 @@ mod ffi;
 mod options;
 mod sink;
 mod source;
-mod task;
 
 use std::sync::Arc;
 

@@ -26,7 +26,7 @@ impl Tls {
     /// Takes the TLS options, and reads no file. Any of them turns TLS on, and with none it is
     /// `on_by_default`.
     pub fn take(options: &mut Options, on_by_default: bool) -> Result<Option<Self>> {
-        let on = options.take_with("tls", "true or false", |v| v.to_lowercase().parse().ok())?;
+        let on = options.take_flag("tls")?;
         let identity = match (options.take("tls_cert"), options.take("tls_key")) {
             (Some(cert), Some(key)) => Some((cert, key)),
             (None, None) => None,

@@ -326,8 +326,5 @@ fn short_names(mut paths: Vec<String>, topic: &Name) -> String {
 }
 
 fn span(duration: prost_types::Duration) -> String {
-    let units = [(86_400, "d"), (3600, "h"), (60, "m")];
-    let (size, unit) =
-        units.into_iter().find(|unit| duration.seconds % unit.0 == 0).unwrap_or((1, "s"));
-    format!("{}{unit}", duration.seconds / size)
+    ackline_core::show_seconds(duration.seconds.unsigned_abs())
 }

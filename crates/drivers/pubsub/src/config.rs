@@ -74,25 +74,20 @@ impl Config {
                 })?,
             (None, None) => Uri::from_static("https://pubsub.googleapis.com"),
         };
-        let mut flag = |name| {
-            options.take_with(name, "true or false", |text| text.to_lowercase().parse().ok())
-        };
         let config = Self {
             project: Name::project(&project)?,
             topic: topic.map(|id| Name::new(Kind::Topic, &project, &id)).transpose()?,
             subscription: subscription.transpose()?,
             endpoint,
-            ordering: flag("ordering")?.unwrap_or(true),
-            exactly_once: flag("exactly_once")?.unwrap_or(false),
-            allow_no_subscription: flag("allow_no_subscription")?.unwrap_or(false),
+            ordering: options.take_flag("ordering")?.unwrap_or(true),
+            exactly_once: options.take_flag("exactly_once")?.unwrap_or(false),
+            allow_no_subscription: options.take_flag("allow_no_subscription")?.unwrap_or(false),
             lease: options.take_with("lease", "whole seconds, from 1s to 10m", |text| {
                 let whole = |lease: &Duration| !lease.is_zero() && lease.subsec_nanos() == 0;
                 parse_duration(text).ok().filter(|lease| whole(lease) && *lease <= MAX_LEASE)
             })?,
             request_timeout: options
-                .take_with("request_timeout", "a duration, such as 20s", |text| {
-                    parse_duration(text).ok().filter(|timeout| !timeout.is_zero())
-                })?
+                .take_wait("request_timeout")?
                 .unwrap_or(Duration::from_secs(20)),
         };
         options.finish(OPTIONS)?;

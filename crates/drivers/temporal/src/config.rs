@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ackline_core::{Address, Error, Options, Result, parse_duration, parse_size};
+use ackline_core::{Address, Error, Options, Result, parse_size};
 use ackline_net::{Host, Tls};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tonic::metadata::AsciiMetadataValue;
@@ -77,8 +77,12 @@ impl Config {
             run,
             restarts: is_second(&mut options, "on_reset", ["fail", "restart"])?,
             binary: is_second(&mut options, "encoding", ["auto", "binary"])?,
-            poll_interval: duration(&mut options, "poll_interval", Duration::from_millis(200))?,
-            request_timeout: duration(&mut options, "request_timeout", Duration::from_secs(20))?,
+            poll_interval: options
+                .take_wait("poll_interval")?
+                .unwrap_or(Duration::from_millis(200)),
+            request_timeout: options
+                .take_wait("request_timeout")?
+                .unwrap_or(Duration::from_secs(20)),
             signal_limit: size(&mut options, "signal_limit", 2 << 20)? as usize,
             history_limit: size(&mut options, "history_limit", 50 << 20)?,
             event_limit: options.take_parsed("event_limit", "a number")?.unwrap_or(51_200),
@@ -127,12 +131,6 @@ fn topics(text: &str) -> Option<Vec<String>> {
 fn is_second(options: &mut Options, name: &str, words: [&str; 2]) -> Result<bool> {
     let find = |text: &str| words.iter().position(|word| word.eq_ignore_ascii_case(text));
     Ok(options.take_with(name, &words.join(" or "), find)? == Some(1))
-}
-
-fn duration(options: &mut Options, name: &str, default: Duration) -> Result<Duration> {
-    let sane = Duration::from_millis(1)..=Duration::from_secs(3600);
-    let parse = |text: &str| parse_duration(text).ok().filter(|time| sane.contains(time));
-    Ok(options.take_with(name, "a duration from 1ms to 1h", parse)?.unwrap_or(default))
 }
 
 fn size(options: &mut Options, name: &str, default: u64) -> Result<u64> {

@@ -23,7 +23,6 @@ use serde::{Deserialize, Serialize};
 use super::ranges::Ranges;
 use crate::{
     Chunk, Unfinished,
-    chunk::hex,
     dir::{self, Dir},
     journal::name_of,
 };
@@ -192,7 +191,7 @@ impl Assembly {
             self.write(far.offset, &files.unspill(dir, far)?, files, dir)?;
         }
         dir::start_writing(&files.data);
-        if let Some(size) = self.verify(&hex(chunk.file_hash), files, dir)? {
+        if let Some(size) = self.verify(&hex::encode(chunk.file_hash), files, dir)? {
             self.finish(size, files)?;
         }
         Ok(is_new)
@@ -214,7 +213,12 @@ impl Assembly {
         }
         self.held += fresh as u64;
         self.bytes.insert(span.clone());
-        if fresh < data.len() && read(&files.data, span)? != data {
+        // One that agrees with the data file is a rival too, if that outvotes an earlier rival.
+        let is_contested =
+            |it: &Spilled| it.offset < span.end && span.start < it.offset + it.length;
+        if fresh < data.len()
+            && (self.rivals.iter().any(is_contested) || read(&files.data, span)? != data)
+        {
             let rival = self.spill(offset, data, files, dir)?;
             self.rivals.push(rival);
         }
@@ -314,7 +318,7 @@ fn update(context: &mut Context, file: &File, span: Range<u64>) -> io::Result<()
 }
 
 fn finish(context: Context) -> String {
-    hex(context.finish().as_ref())
+    hex::encode(context.finish().as_ref())
 }
 
 /// The hash of a file's first `size` bytes, in hexadecimal.

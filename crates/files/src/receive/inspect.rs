@@ -4,7 +4,7 @@ use ackline::{Error, ErrorKind, MessageBatch, Reader, Result};
 use futures_util::{StreamExt, stream, stream::BoxStream};
 
 use super::assembly::Key;
-use crate::{Chunk, Pattern, blocking, chunk::hex, path};
+use crate::{Chunk, Pattern, blocking, path};
 
 /// No file system that is in use holds a larger file.
 const LARGEST_FILE: u64 = 1 << 50;
@@ -48,7 +48,7 @@ pub fn inspect(
         if !is_possible(&chunk) {
             return Err(refuse(format!("no file has such a chunk at offset {}", chunk.offset)));
         }
-        let key = Key { path, hash: hex(chunk.file_hash) };
+        let key = Key { path, hash: hex::encode(chunk.file_hash) };
         if !wanted(&key, &chunk) {
             return Ok(Verdict::Skipped);
         }

@@ -1,10 +1,10 @@
 //! What the store does with whole files: their paths, their turn at the handler, and the report.
 
 use ackline::{Result, Time};
-use rustix::fs::OFlags;
+use rustix::fs::{OFlags, Stat};
 
 use super::{
-    assembly::{Age, Key},
+    assembly::{Age, Key, hash_file},
     state::{Entry, Placed, Work},
     store::Store,
     target::{Move, Moved},
@@ -15,17 +15,10 @@ impl Store {
     /// Takes up the renames and the handling that an earlier run left.
     pub(super) fn resume(&mut self) -> Result<()> {
         for key in std::mem::take(&mut self.whole) {
-            let it = &self.state.assemblies[&key];
-            let content = (it.size.unwrap_or_default(), &*key.hash);
             if self.partial.has(&key.name())? || self.aside.has(&aside_name(&key))? {
                 self.whole.push(key);
-            } else if self.state.is_older(&key, it.age)
-                // The user has either deleted a blocked file or moved it to its path.
-                || (it.is_blocked && !self.target.holds(&key.path, content))
-            {
-                self.retire(&key);
             } else {
-                self.note_placed(&key, true);
+                self.note_gone(&key);
             }
         }
         let due =
@@ -36,12 +29,39 @@ impl Store {
         self.target.sync(&[&self.partial, &self.aside])
     }
 
+    /// A whole version has no file: it was renamed, or the user has deleted or moved it.
+    fn note_gone(&mut self, key: &Key) {
+        let it = &self.state.assemblies[key];
+        let content = (it.size.unwrap_or_default(), &*key.hash);
+        match self.state.is_older(key, it.age)
+            || (it.is_blocked && !self.target.holds(&key.path, content))
+        {
+            true => self.retire(key),
+            false => self.note_placed(key, true),
+        }
+    }
+
+    /// Whether a file that was set aside is still that version. The user can reach it there.
+    fn is_intact(&self, key: &Key, name: &str, stat: &Stat) -> Result<bool> {
+        let it = &self.state.assemblies[key];
+        let size = it.size.unwrap_or_default();
+        if stat.st_size as u64 != size {
+            return Ok(false);
+        }
+        if self.blocked.contains_key(key) && it.age.modified.map(i128::from) == Some(mtime(stat)) {
+            return Ok(true);
+        }
+        let hash = self.aside.open(name, OFlags::RDONLY).and_then(|file| hash_file(&file, size));
+        Ok(hash.map_err(self.aside.failure("read", name))? == key.hash)
+    }
+
     /// Says whether anything was moved. A path stays as it is until the handler has had it.
     pub(super) fn place_all(&mut self) -> Result<bool> {
         let waiting = std::mem::take(&mut self.whole);
         let count = waiting.len();
         for key in waiting {
-            match self.busy.contains(&key.path) {
+            let is_cut_off = self.control.is_stopped() && self.failed.contains_key(&key.path);
+            match is_cut_off || self.busy.contains(&key.path) {
                 true => self.whole.push(key),
                 false => self.place(&key)?,
             }
@@ -55,18 +75,28 @@ impl Store {
         let (name, kept_name) = (key.name(), aside_name(key));
         let stat = self.partial.stat(&name).map_err(self.partial.failure("look at", &name))?;
         let is_kept = stat.is_none();
+        let kept =
+            || self.aside.stat(&kept_name).map_err(self.aside.failure("look at", &kept_name));
+        let Some(stat) = stat.map_or_else(kept, |stat| Ok(Some(stat)))? else {
+            self.note_gone(key);
+            return Ok(());
+        };
+        if is_kept && !self.is_intact(key, &kept_name, &stat)? {
+            let place = self.aside.path.join(kept_name);
+            tracing::warn!("{place:?} was edited, so it stays there and is not {:?}", key.path);
+            self.retire(key);
+            return Ok(());
+        }
         let (from, name) =
             if is_kept { (&*self.aside, &kept_name) } else { (&self.partial, &name) };
         // A false chunk may have made it longer, and a later sending may have moved its time.
-        let has_size = stat.is_some_and(|stat| stat.st_size as u64 == size);
+        let has_size = stat.st_size as u64 == size;
         let mend = || {
             let file = from.open(name, OFlags::WRONLY)?;
             file.set_len(size).and_then(|()| age.stamp(&file))?;
             if has_size { Ok(()) } else { file.sync_all() }
         };
-        let time =
-            stat.map(|it| i128::from(it.st_mtime) * 1_000_000_000 + i128::from(it.st_mtime_nsec));
-        if !has_size || age.modified.is_some_and(|wanted| time != Some(wanted.into())) {
+        if !has_size || age.modified.is_some_and(|wanted| mtime(&stat) != wanted.into()) {
             mend().map_err(from.failure("write", name))?;
         }
 
@@ -103,7 +133,7 @@ impl Store {
             .map_err(self.aside.failure("write", &kept_name))?;
         let kept =
             SetAside { path: key.path.clone(), reason, location: self.aside.path.join(kept_name) };
-        if self.endless {
+        if self.endless && self.blocked.get(key).is_none_or(|said| said.reason != kept.reason) {
             tracing::warn!("set aside {kept}");
         }
         if is_older {
@@ -140,6 +170,9 @@ impl Store {
                 false => placed.remember(&before.hash, before.age),
             }
             is_due |= before.work == Work::Due;
+            if let Some(reason) = self.failed.get(&key.path) {
+                tracing::warn!("a newer {:?} replaces one that failed: {reason}", key.path);
+            }
         }
         self.state.placed.insert(key.path.clone(), placed);
         self.set_work(&key.path, if is_due { Work::Due } else { Work::None });
@@ -230,6 +263,10 @@ impl Store {
             ..std::mem::take(&mut self.report)
         }
     }
+}
+
+fn mtime(stat: &Stat) -> i128 {
+    i128::from(stat.st_mtime) * 1_000_000_000 + i128::from(stat.st_mtime_nsec)
 }
 
 /// It ends as the file's own name does, in characters that every file system takes.

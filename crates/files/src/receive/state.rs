@@ -40,9 +40,13 @@ impl Placed {
         }
     }
 
-    /// Content that comes back with a later time is a new version.
+    /// Content that comes back with a later time, or after the placed version, is a new version.
     pub fn had(&self, hash: &str, age: Age) -> bool {
-        self.past.iter().any(|(start, time)| hash.starts_with(start) && age.modified <= *time)
+        !self.age.is_before(age)
+            && self
+                .past
+                .iter()
+                .any(|(start, time)| hash.starts_with(start) && age.modified <= *time)
     }
 }
 

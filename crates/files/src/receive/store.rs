@@ -80,6 +80,7 @@ pub struct Store {
     /// Messages that wait for a key, and the codec's revision when each was last tried.
     pub(super) undecrypted: BTreeMap<String, Option<u64>>,
     said_no_key: bool,
+    said_bad: bool,
     pub(super) report: ReceiveReport,
 }
 
@@ -130,6 +131,7 @@ impl Store {
             met: HashMap::new(),
             undecrypted: BTreeMap::new(),
             said_no_key: false,
+            said_bad: false,
             report: ReceiveReport::default(),
         };
         store.recover(options.discard_unfinished)?;
@@ -164,6 +166,7 @@ impl Store {
             self.spent.extend(assembly.has_spill().then(|| key.spill_name()));
         }
         self.met.remove(key);
+        self.blocked.remove(key);
         self.changed.insert(key.clone());
     }
 
@@ -211,7 +214,13 @@ impl Store {
                 self.undecrypted.insert(name, Some(revision));
             }
             Verdict::Bad(why) if waited => self.note_bad(&name, &why),
-            Verdict::Bad(_) | Verdict::Skipped => {}
+            Verdict::Bad(why) => {
+                if !std::mem::replace(&mut self.said_bad, true) {
+                    let place = &self.aside.path;
+                    tracing::warn!("{place:?} holds messages that an earlier run set aside: {why}");
+                }
+            }
+            Verdict::Skipped => {}
         }
         Ok(())
     }
@@ -338,9 +347,11 @@ impl Store {
         self.stale.drain(..).try_for_each(|name| self.aside.remove(&name))
     }
 
-    /// Says what has been missing for long, and drops what was abandoned long ago. A commit must
-    /// follow before anything is taken.
+    /// Says what has been missing for long, drops what was abandoned long ago, and gives blocked
+    /// files another try. A commit must follow before anything is taken.
     pub fn tend(&mut self) {
+        let blocked = self.blocked.keys().filter(|key| !self.whole.contains(key));
+        self.whole.extend(Vec::from_iter(blocked.cloned()));
         let waited = |it: &Assembly, limit: Duration| {
             Time::now().nanos() - it.touched > limit.as_nanos() as i64
         };

@@ -260,6 +260,7 @@ impl Sender {
         if self.ledger.get(&path).is_some_and(|sent| sent.covers(stamp)) {
             self.report.unchanged += u64::from(first);
             self.todo.remove(&path);
+            self.unsent.remove(&path);
         } else if let Err(why) = path::clean(&join(&self.options.prefix, &path)) {
             self.fail(&path, format!("a receiver would refuse its path, as {why}"));
         } else if first {

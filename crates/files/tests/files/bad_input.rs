@@ -154,6 +154,18 @@ async fn a_false_chunk_with_a_true_hash_of_its_own_spoils_nothing_wherever_it_co
 }
 
 #[tokio::test]
+async fn sending_a_file_again_mends_it_after_false_chunks_on_both_sides() {
+    let (lab, data, lie) = (Lab::new(), noise(1, 400), [7; 100]);
+    let all = chunks("a", &data, 1.0);
+    let forged = |nth| record(Chunk { data: &lie, chunk_hash: &sha512(&lie), ..chunk(&all[nth]) });
+    lab.write(&[&[forged(0), all[1].clone(), forged(1)], &all[..1], &all[2..]].concat()).await;
+    assert!(!lab.receive().await.is_complete());
+    lab.write(&all).await;
+    assert!(lab.receive().await.is_complete());
+    assert_eq!(lab.tree("out"), tree([("a", &data)]));
+}
+
+#[tokio::test]
 async fn a_file_that_does_not_match_its_hash_never_appears() {
     let lab = Lab::new();
     let all = chunks("a", &noise(1, 200), 1.0);

@@ -8,7 +8,7 @@ use ackline_testkit::scripted::{Call, Scripted, Step};
 use parking_lot::Mutex;
 use tokio::sync::Barrier;
 
-use crate::lab::{Lab, chunks, noise, stored};
+use crate::lab::{Lab, chunks, eventually, noise, stored};
 
 type Seen = Arc<Mutex<Vec<(String, Vec<u8>)>>>;
 
@@ -133,4 +133,18 @@ async fn a_file_that_its_handler_removed_does_not_come_back() {
         assert!(lab.receive_with(again).await.unwrap().is_complete());
     }
     assert_eq!((paths(&seen).len(), lab.tree("out").len()), (1, 0));
+}
+
+#[tokio::test]
+async fn a_stop_between_two_attempts_keeps_the_version_for_the_next_run() {
+    let lab = Lab::new();
+    lab.write(&[1, 2].map(|version| chunks("a", &[version], version.into())).concat()).await;
+    let (mut failing, seen) = noting(|_| Err("busy".into()));
+    failing.max_attempts = u32::MAX;
+    let running = lab.start_receiving("out", with(failing));
+    eventually("an attempt", || !seen.lock().is_empty()).await;
+    assert_eq!(running.stop().await.unhandled.len(), 1);
+    let (working, seen) = noting(|_| Ok(None));
+    assert!(lab.receive_with(with(working)).await.unwrap().is_complete());
+    assert_eq!(*seen.lock(), [1, 2].map(|version| ("a".to_owned(), vec![version])));
 }

@@ -298,3 +298,41 @@ async fn a_file_that_is_sent_again_with_a_later_time_gets_that_time() {
     assert_eq!((lab.time("out/a"), lab.tree("out/.ackline/partial")), (1.5, tree([])));
     assert!(lab.time("out/theirs") > 1.0);
 }
+
+#[tokio::test]
+async fn content_that_comes_back_with_the_same_time_is_the_newest_version() {
+    let lab = Lab::new();
+    for data in [b"A", b"B", b"A"] {
+        lab.write(&chunks("a", data, 1.0)).await;
+        lab.receive().await;
+        assert_eq!(lab.tree("out"), tree([("a", data)]));
+    }
+    let again = ReceiveOptions { start: Some(Start::Beginning), ..Default::default() };
+    assert_eq!(lab.receive_with(again).await.unwrap().files, 0);
+}
+
+#[tokio::test]
+async fn a_blocked_file_that_was_edited_is_neither_placed_nor_cut() {
+    for edit in ["V1", "v1 and more"] {
+        let lab = Lab::new();
+        lab.put("out/a", "mine");
+        lab.write(&chunks("a", b"v1", 1.0)).await;
+        let kept = lab.receive().await.blocked.remove(0).location;
+        fs::write(&kept, edit).unwrap();
+        fs::remove_file(lab.path("out/a")).unwrap();
+        lab.receive().await;
+        assert_eq!((lab.tree("out"), fs::read_to_string(&kept).unwrap()), (tree([]), edit.into()));
+    }
+}
+
+#[tokio::test]
+async fn an_endless_run_places_a_blocked_file_once_its_path_is_free() {
+    let lab = Lab::new();
+    lab.put("out/a", "mine");
+    lab.write(&chunks("a", b"v1", 1.0)).await;
+    let running = lab.start_receiving("out", ReceiveOptions { follow: true, ..Default::default() });
+    eventually("it is set aside", || !lab.tree("out/.ackline/aside").is_empty()).await;
+    fs::remove_file(lab.path("out/a")).unwrap();
+    eventually("it is placed", || lab.tree("out") == tree([("a", b"v1")])).await;
+    assert!(running.stop().await.is_complete());
+}

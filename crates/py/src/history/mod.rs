@@ -20,9 +20,9 @@ use crate::{
 pub mod history_module {
     #[pymodule_export]
     use super::{
-        History, give_back, recorded_in,
+        History, gather, gathered, give_back, recorded_in,
         step::{Fetcher, describe, load, nbytes, places, record},
-        step_goes_on, take_more,
+        step_goes_on,
     };
 }
 
@@ -92,10 +92,16 @@ impl History {
     }
 }
 
-/// `Reader.take_batch`, for messages that are to be joined to those taken last.
+/// `Reader.take`, for a part of a batch. With `fails`, an error ends the read.
 #[pyfunction]
-fn take_more(py: Python<'_>, reader: &Reader, most: usize) -> PyResult<Py<PyAny>> {
-    reader.batch(py, most, true)
+fn gather(py: Python<'_>, reader: &Reader, most: usize, fails: bool) -> PyResult<Py<PyAny>> {
+    reader.gather(py, most, fails)
+}
+
+/// Records that a batch of gathered parts reaches the user.
+#[pyfunction]
+fn gathered(reader: &Reader, batch: &Batch, most: usize) -> PyResult<()> {
+    reader.gathered(batch, most)
 }
 
 /// If the batch comes from a history: whether the next messages were in the same batch.

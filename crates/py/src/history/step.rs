@@ -32,10 +32,14 @@ pub fn places(step: &str) -> PyResult<String> {
     Ok(step.parse::<Step>().or_raise()?.places())
 }
 
-/// Verifies stored bytes, and gives their batch. The stream lends its name and its codec.
+/// Verifies stored bytes, and gives their batch. The stream lends its name and its codec, and
+/// `topic` stands in where the step names none.
 #[pyfunction]
-pub fn load(step: &str, stored: &[u8], stream: Option<&Stream>) -> PyResult<Call> {
-    let (step, stored): (Step, _) = (step.parse().or_raise()?, Bytes::copy_from_slice(stored));
+pub fn load(step: &str, stored: &[u8], stream: Option<&Stream>, topic: String) -> PyResult<Call> {
+    let (mut step, stored): (Step, _) = (step.parse().or_raise()?, Bytes::copy_from_slice(stored));
+    if step.topics.is_empty() {
+        step.topics.push(topic);
+    }
     let (stream, mut origin) = (stream.map(Stream::engine).transpose()?, Origin::default());
     origin.name = stream.as_ref().map_or("the recorded stream", ackline::Stream::name).to_owned();
     let loaded = aside(async move { step.load(stored, stream.as_ref()).await });

@@ -69,8 +69,9 @@ impl Copies {
         }
     }
 
-    pub fn release(&mut self, ids: &[Bytes]) {
-        ids.iter().for_each(|id| _ = self.in_hand.remove(id));
+    /// Gives the subscription that brought each.
+    pub fn release(&mut self, ids: &[Bytes]) -> Vec<Option<u64>> {
+        ids.iter().map(|id| self.in_hand.remove(id).map(|held| held.subscription)).collect()
     }
 
     /// Gives the subscription that brought it, unless this ack is a repeat.

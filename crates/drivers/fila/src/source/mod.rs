@@ -55,7 +55,7 @@ pub struct Consumer {
     feed: tokio::sync::Mutex<Option<Feed>>,
     copies: Mutex<Copies>,
     subscriptions: AtomicU64,
-    /// The newest subscription that has brought a message whose ack came late.
+    /// The newest subscription that has brought a message whose ack or nack came late.
     lapsed: AtomicU64,
     /// A closing reader leaves messages to their timeout.
     left: AtomicBool,
@@ -147,7 +147,7 @@ impl Consumer {
                 Copy::Acked => catch.acked.push(id),
                 Copy::First => {
                     message.add_to(&mut catch.batch);
-                    let fairness_key = Some(catch.keep(&message.fairness_key));
+                    let fairness_key = Some(Bytes::copy_from_slice(&message.fairness_key));
                     let count = Some(message.attempts.saturating_add(1));
                     let receipt = id.clone();
                     catch.deliveries.push(Delivery { receipt, id: Some(id), count, fairness_key });
@@ -168,8 +168,17 @@ impl Consumer {
         // A cluster's leader removes the message, lease or no lease, and then says that it has none.
         if self.client.is_clustered() {
             failed.retain(|(_, failure)| failure.code() != Some(Code::NotFound));
+        } else if failed.len() < ids.len() {
+            self.client.learn(false);
         }
         Ok(failed.into_iter().map(|(index, failure)| (index, explain(failure))).collect())
+    }
+
+    /// `origins` has the subscription that brought each message of the call.
+    fn note_late(&self, failed: &[(usize, Error)], origins: &[Option<u64>]) {
+        let late = failed.iter().filter(|(_, error)| error.kind() == ErrorKind::Expired);
+        let newest = late.filter_map(|(index, _)| origins[*index]).max();
+        self.lapsed.fetch_max(newest.unwrap_or(0), Relaxed);
     }
 
     /// The ids of the new messages that the server has sent ahead, as far as they can be had.
@@ -276,11 +285,7 @@ impl QueueSource for Consumer {
                     let mut copies = self.copies.lock();
                     receipts.iter().map(|id| copies.ack(id)).collect()
                 };
-                let failed = self.tell(receipts, None).await?;
-                let late = failed.iter().filter(|(_, error)| error.kind() == ErrorKind::Expired);
-                let newest = late.filter_map(|(index, _)| origins[*index]).max();
-                self.lapsed.fetch_max(newest.unwrap_or(0), Relaxed);
-                return Ok(failed);
+                return self.tell(receipts, None).await.inspect(|it| self.note_late(it, &origins));
             }
             Settle::Extend(by) => self.copies.lock().extend(receipts, *by),
             Settle::Release(delay) if delay.is_zero() && self.client.config.release_by_nack => {
@@ -303,19 +308,24 @@ impl QueueSource for Consumer {
         reason: &str,
     ) -> Result<Vec<(usize, Error)>> {
         // First, since the message may be back before the answer.
-        self.copies.lock().release(receipts);
-        if self.client.is_clustered() {
+        let origins = self.copies.lock().release(receipts);
+        if !self.client.is_single() {
             self.nacks_withheld.call_once(|| {
-                let name = self.name();
+                let doubt = match self.client.is_clustered() {
+                    true => "",
+                    false => " until an ack, or the option cluster=false, shows that this is none",
+                };
                 tracing::warn!(
-                    "{name}: a cluster never delivers a nacked message again, so nacks are not \
-                     sent: the messages come again after the queue's visibility timeout"
+                    "{}: a cluster never delivers a nacked message again, so nacks are not \
+                     sent{doubt}: the messages come again after the queue's visibility timeout",
+                    self.name()
                 );
             });
             return Ok(Vec::new());
         }
         let reason = &reason[..reason.floor_char_boundary(MAX_REASON_BYTES)];
-        self.tell(receipts, Some(if reason.is_empty() { NACKED } else { reason })).await
+        let told = self.tell(receipts, Some(if reason.is_empty() { NACKED } else { reason })).await;
+        told.inspect(|failed| self.note_late(failed, &origins))
     }
 
     /// Unsubscribes before the last nacks, whose messages would otherwise come straight back here.

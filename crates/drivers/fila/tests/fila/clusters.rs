@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use ackline::{CreateSpec, RetryPolicy, Status, Stream, WriterOptions};
-use ackline_testkit::numbered::{drain, record, write};
-use fila_double::{Call, Dialect, Double, Fault, Settings};
+use ackline_testkit::numbered::{drain, record, take, write};
+use fila_double::{Call, Dialect, Double, Fault, Right, Settings};
 
 use crate::{depth, next, orders, reader, reader_of};
 
@@ -52,4 +52,28 @@ async fn only_the_frame_whose_reply_was_lost_is_in_doubt() {
     let failure = writer.send_many((0..3).map(record)).await.unwrap_err();
     let statuses: Vec<_> = failure.receipts.iter().map(|receipt| receipt.status()).collect();
     assert_eq!(statuses, [Status::Stored, Status::Unknown, Status::Failed]);
+}
+
+#[tokio::test]
+async fn a_key_that_cannot_see_a_cluster_nacks_only_once_the_server_is_known_to_be_single() {
+    for (clustered, options, nacks) in [(true, "", 0), (false, "", 1), (false, "&cluster=false", 2)]
+    {
+        let keys = vec![("admin".into(), vec![Right::Admin]), ("own".into(), vec![Right::Consume])];
+        let settings = Settings { clustered, keys, ..Default::default() };
+        let double = Double::start(Dialect::Batch, settings).await.unwrap();
+        let stream = orders(double.address(), "api_key=admin");
+        stream.create(&CreateSpec::default()).await.unwrap();
+        write(&stream, 0..3).await;
+        let reader = reader(&orders(double.address(), &format!("api_key=own{options}"))).await;
+        for (nth, message) in take(&reader, 3).await.into_iter().enumerate() {
+            if nth == 1 {
+                message.ack()
+            } else {
+                message.nack_after(Duration::ZERO)
+            }
+            reader.flush().await.unwrap();
+        }
+        reader.close().await.unwrap();
+        assert_eq!(double.calls(Call::Nack), nacks, "{clustered} {options}");
+    }
 }

@@ -134,3 +134,23 @@ async fn a_nack_has_a_reason_of_bounded_length_and_a_close_does_not_wait_for_its
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_late_nack_replaces_the_subscription() {
+    on_each(async |dialect| {
+        let (double, stream) = start(dialect, "").await;
+        let large = |n| record(n).header("padding", "x".repeat(60_000));
+        write_all(&stream, (0..300).map(large)).await;
+        let reader = reader(&stream).await;
+        let late = next(&reader).await;
+        double.advance(LEASE);
+        late.nack_after(Duration::ZERO);
+        until(async || double.calls(Call::Nack) == 1).await;
+        until(async || {
+            _ = tokio::time::timeout(Duration::from_millis(100), reader.next_batch()).await;
+            double.calls(Call::Consume) > 1
+        })
+        .await;
+    })
+    .await;
+}

@@ -19,16 +19,16 @@ use ackline_core::{
 };
 use parking_lot::Mutex;
 use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::pipeline::Pipeline;
 use self::rules::Rules;
 use crate::cluster::{Cluster, watched};
 use crate::error::no_topic;
-use crate::task::Task;
 
 pub struct KafkaSink {
     shared: Arc<Shared>,
-    _upkeep: Task,
+    _upkeep: AbortOnDropHandle<()>,
 }
 
 struct Shared {
@@ -63,7 +63,7 @@ impl KafkaSink {
         }
         let current = Mutex::new((pipeline, Arc::default()));
         let shared = Arc::new(Shared { cluster: cluster.clone(), rules, current });
-        Ok(Self { _upkeep: Task::spawn(upkeep(shared.clone())), shared })
+        Ok(Self { _upkeep: AbortOnDropHandle::new(tokio::spawn(upkeep(shared.clone()))), shared })
     }
 }
 

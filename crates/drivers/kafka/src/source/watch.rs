@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use ackline_core::{Error, ErrorKind, Result, Shard};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::progress::passes;
 use crate::cluster::{Cluster, shards_of};
 use crate::error::classify;
 use crate::ffi::{Client, Code, Failure, TopicDescription};
-use crate::task::Task;
 
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
@@ -21,7 +21,7 @@ pub struct Watch {
     news: watch::Receiver<Result<Vec<Shard>>>,
     trouble: watch::Receiver<Option<Failure>>,
     warned: Option<Instant>,
-    _task: Task,
+    _task: AbortOnDropHandle<()>,
 }
 
 struct Shared {
@@ -35,7 +35,7 @@ impl Watch {
     pub fn new(cluster: Arc<Cluster>, topics: Vec<TopicDescription>, consumer: &Client) -> Self {
         let (tell, news) = watch::channel(Ok(shards_of(&topics)));
         let shared = Arc::new(Shared { cluster, topics, hurry: Notify::new() });
-        let task = Task::spawn(shared.clone().run(tell));
+        let task = AbortOnDropHandle::new(tokio::spawn(shared.clone().run(tell)));
         Self { shared, news, trouble: consumer.trouble(), warned: None, _task: task }
     }
 

@@ -1,0 +1,13 @@
+//! Work that waits for a disk.
+
+use crate::{Error, ErrorKind, Result};
+
+/// Runs `work` off the async threads. Dropping the future does not stop it, so a cancelled call
+/// leaves no file half changed.
+pub async fn on_disk<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|failure| {
+        Err(Error::new(ErrorKind::Other, format!("work on the disk stopped: {failure}")).in_doubt())
+    })
+}
