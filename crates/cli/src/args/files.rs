@@ -11,7 +11,13 @@ use super::{Backend, Skipped, StartPoint, size};
 #[derive(Subcommand)]
 pub enum FilesCommands {
     /// Send files through a stream, and receive them whole
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  ackline files send /data/xrd scans
+  ackline files receive scans incoming"
+    )]
     Files(Files),
 }
 

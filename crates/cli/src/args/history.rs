@@ -17,7 +17,13 @@ Examples:
     Replay(Box<Replay>),
 
     /// Export, verify or list what --record has recorded
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  ackline history show run.history
+  ackline history export run.history incident.history"
+    )]
     History(Box<HistoryCommand>),
 }
 

@@ -25,15 +25,19 @@ Examples:
 #[derive(Subcommand)]
 pub enum KeysCommand {
     /// Make a key file for --key-file
+    #[command(after_help = "Example:\n  ackline keys new lab.key")]
     New(KeyPath),
 
     /// Add a key to a key file. Writers use it from then on, and the older keys stay for reading
+    #[command(after_help = "Example:\n  ackline keys rotate lab.key")]
     Rotate(KeyPath),
 
     /// Print the ids of a key file's keys, the newest last
+    #[command(after_help = "Example:\n  ackline keys list lab.key")]
     List(KeyPath),
 
     /// Remove an old key from a key file. What it encrypted can no longer be read
+    #[command(after_help = "Example:\n  ackline keys retire lab.key 3f9c2a7be01d4c58")]
     Retire(Retire),
 
     /// Make KafkaCrypto nodes, and their root of trust if there is none

@@ -323,10 +323,10 @@ mod tests {
     fn every_example_in_the_help_parses() {
         let mut top = Cli::command();
         top.build();
-        for command in
-            top.get_subcommands().chain([&top]).filter(|command| command.get_name() != "help")
-        {
-            let help = command.get_after_help().unwrap().to_string();
+        let mut commands = vec![&top];
+        while let Some(command) = commands.pop() {
+            commands.extend(command.get_subcommands().filter(|it| it.get_name() != "help"));
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             let examples: Vec<_> =
                 help.lines().flat_map(|line| line.split("ackline ").skip(1)).collect();
             assert!(!examples.is_empty(), "{} has no example", command.get_name());

@@ -18,7 +18,7 @@ const BACK_ENDS: [(&str, &str); 8] = [
 type Column = (&'static str, fn(&Capabilities) -> bool);
 
 const COLUMNS: [Column; 6] = [
-    ("Cursors, windows", |able| able.model == Model::Log),
+    ("Cursors", |able| able.model == Model::Log),
     ("Groups", |able| able.groups),
     ("Shared groups", |able| able.shared_groups),
     ("Producer ids", |able| able.dedupe.is_ok()),

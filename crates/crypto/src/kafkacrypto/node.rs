@@ -8,7 +8,7 @@ use rmpv::Value;
 use zeroize::Zeroizing;
 
 use super::{
-    chain::{Body, Chain, PublicKey, Refusal, Signatory, Trust},
+    chain::{Body, Chain, ENCRYPT, PublicKey, Refusal, Signatory, Trust},
     config::Config,
     envelope::{self, Index},
     exchange::Sender,
@@ -176,10 +176,13 @@ impl Node {
         for chain in self.chains.read().iter() {
             let claim = chain.claim();
             let end = if claim.expiry == 0.0 { f64::INFINITY } else { claim.expiry };
-            // A node need not trust its own root, so no other refusal counts here.
+            // A node need not trust its own root, so no other refusal counts. Writers judge readers.
             let revoked = self.trust.read().verify(chain, now, |_| Ok(())).err();
+            let revoked =
+                revoked.filter(|refusal| (*refusal, usage) == (Refusal::Denylisted, ENCRYPT));
             match (
-                (revoked.filter(|refusal| *refusal == Refusal::Denylisted).map_or(Ok(()), Err))
+                revoked
+                    .map_or(Ok(()), Err)
                     .and(claim.check(now))
                     .and(claim.limits.may_sign())
                     .and(claim.limits.grant(Some(root), usage)),

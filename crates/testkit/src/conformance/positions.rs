@@ -237,6 +237,7 @@ pub async fn seek_and_trim_are_refused_unless_declared(subject: &impl Subject) {
         let refusal = stream.seek(group.as_deref(), &Start::Beginning).await.unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::Unsupported, "{refusal}");
     }
-    let trimmed = stream.trim(&ackline::TrimOptions::default()).await;
+    let before = (able.model == Model::Log).then_some(Start::Beginning);
+    let trimmed = stream.trim(&ackline::TrimOptions { before, ..Default::default() }).await;
     assert_eq!(trimmed.is_err_and(|error| error.kind() == ErrorKind::Unsupported), !able.trim);
 }
