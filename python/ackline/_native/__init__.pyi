@@ -5,6 +5,7 @@ from typing import Any, Generic, Literal, Self, TypeVar, final, overload
 
 from .._errors import Error
 from .._types import Duration
+from . import crypto, files, history, metrics
 
 __all__ = [
     "Batch",
@@ -32,8 +33,12 @@ __all__ = [
     "__version__",
     "close_all",
     "command",
+    "crypto",
     "fail_exit",
+    "files",
     "flush_all",
+    "history",
+    "metrics",
     "seconds",
     "take_logs",
     "unconfirmed",
