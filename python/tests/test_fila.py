@@ -78,7 +78,7 @@ def test_a_cancelled_read_nacks_nothing(queue):
     fill(queue, 3)
 
     async def read():
-        async with aio.Reader(queue) as reader:
+        async with aio.Reader(queue, idle=60) as reader:
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(reader.read_all(), 2)
             messages = [await asyncio.wait_for(anext(reader), 20) for _ in range(3)]

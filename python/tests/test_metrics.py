@@ -15,11 +15,11 @@ def samples(text, stream):
     return {sample.name: sample for sample in found}
 
 
-def test_a_scrape_and_the_objects_agree_on_a_reader_that_holds_a_message():
-    group = 'a "quoted"\\ group'
-    with ackline.Writer("s") as writer:
+def test_a_scrape_and_the_objects_agree_on_a_reader_that_holds_a_message(fresh):
+    address, group = fresh("kafka", shards=1), 'a "quoted"\\ group'
+    with ackline.Writer(address) as writer:
         writer.send_many([b"0", b"1", b"2", b"3"])
-    with ackline.Reader("s", group=group) as reader, ackline.metrics.serve(0) as server:
+    with ackline.Reader(address, group=group) as reader, ackline.metrics.serve(0) as server:
         first, second = next(reader), next(reader)
         first.ack()
         [figures] = [f for f in ackline.metrics.figures().readers if f.group == group]

@@ -55,13 +55,14 @@ def test_a_path_is_a_folder_whatever_its_letters(tmp_path):
     assert (len(values(path)), path.is_dir()) == (1, True)
 
 
-def test_options_come_from_the_address_a_file_a_dict_or_keywords_in_rising_order(tmp_path):
+def test_options_come_from_a_file_the_address_a_dict_or_keywords_in_rising_order(tmp_path):
     config = tmp_path / "config"
     config.write_text(f"dir={tmp_path / 'file'}\n")
-    given = {"config": config, "options": {"dir": tmp_path / "dict"}, "dir": tmp_path / "keyword"}
-    for count, winner in enumerate(["address", "file", "dict", "keyword"]):
-        options = dict(list(given.items())[:count])
-        ackline.Stream(f"s?dir={tmp_path / 'address'}", segment_bytes=4096, **options).create()
+    address = f"s?dir={tmp_path / 'address'}"
+    given = {"options": {"dir": tmp_path / "dict"}, "dir": tmp_path / "keyword"}
+    for count, winner in enumerate(["file", "address", "dict", "keyword"]):
+        options = dict(list(given.items())[: max(0, count - 1)])
+        ackline.Stream(address if count else "s", config=config, **options).create()
         assert (tmp_path / winner / "s").is_dir()
 
 

@@ -4,7 +4,7 @@ import contextlib
 import random
 import subprocess
 import sys
-from pathlib import Path
+from importlib.metadata import entry_points
 
 from conftest import server
 
@@ -87,5 +87,7 @@ def running(arguments, folder):
 
 
 def openmsistream(program, path, config, topic, *flags):
-    arguments = [Path(sys.executable).with_name(program), path, "--config", config]
+    [entry] = entry_points(group="console_scripts", name=program)
+    start = f"import sys, {entry.module}; sys.exit({entry.module}.{entry.attr}())"
+    arguments = [sys.executable, "-c", start, path, "--config", config]
     return running([*arguments, "--topic_name", topic, *flags], config.parent)
