@@ -16,7 +16,13 @@ from routes import ROUTES
 LONG = {"embedded": 5_000_000, "kafka": 5_000_000}
 """The routes that get 500 faults, and their messages. The others get 100 faults and 20,000."""
 
-RATES = {"embedded": 25_000, "embedded-shared": 5_000, "kafka": 7_000, "temporal": 80}
+RATES = {
+    "embedded": 25_000,
+    "embedded-shared": 5_000,
+    "kafka": 7_000,
+    "aws-fifo": 50,
+    "temporal": 80,
+}
 """Messages a second that a route can bear on two cores, where that is not 120."""
 
 TITLES = (
