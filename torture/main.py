@@ -19,7 +19,7 @@ LONG = {"embedded": 5_000_000, "kafka": 5_000_000}
 RATES = {
     "embedded": 25_000,
     "embedded-shared": 5_000,
-    "kafka": 7_000,
+    "kafka": 20_000,
     "aws-fifo": 50,
     "temporal": 80,
 }

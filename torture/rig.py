@@ -85,7 +85,7 @@ class Server:
                 self._starting = subprocess.Popen(command, env=self._rig.env, stderr=log)
 
     def signal(self, number: signal.Signals) -> bool:
-        """Tells whether it was up. `scripts/servers signal` would wait for any other's restart."""
+        """Tells whether it was up."""
         if up := self.is_up():
             os.killpg(int(self._pid.read_text().split()[0]), number)
         return up
