@@ -140,7 +140,7 @@ fn apply(node: &Node, list: List, record: RecordRef<'_>) -> Option<Vec<u8>> {
             let entry = entry(&granted(DENYLIST).or_else(own)?)?;
             let key = entry.public_key()?;
             node.trust.write().deny(key).then(|| {
-                tracing::debug!("the key {} is revoked", hex::encode(&key));
+                tracing::debug!("the key {} is revoked", hex::encode(key));
                 entry.pack()
             })
         }

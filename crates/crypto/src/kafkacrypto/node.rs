@@ -152,7 +152,7 @@ impl Node {
 
     /// That key in hexadecimal, as logs show it.
     pub fn fingerprint(&self) -> String {
-        hex::encode(&self.public_key())
+        hex::encode(self.public_key())
     }
 
     /// The cluster that its config names, if any.
@@ -212,7 +212,7 @@ impl Node {
     /// What a reader, a writer or a server does first. It waits for the disk.
     pub(super) fn prepare(&self) -> Result<()> {
         let public =
-            |root: &Body| root.public_key().is_some_and(|key| hex::encode(&key) == TEMPORARY_ROOT);
+            |root: &Body| root.public_key().is_some_and(|key| hex::encode(key) == TEMPORARY_ROOT);
         if self.trust.read().roots().any(public) {
             tracing::warn!(
                 "node {} trusts KafkaCrypto's temporary root, whose secret is published, so anybody \

@@ -109,7 +109,7 @@ impl Root {
         let seed = Secret::new(random());
         let root = Self(Signatory::from_seed(&seed));
         let (public, encoded) =
-            (hex::encode(&root.public_key()), Zeroizing::new(STANDARD.encode(&*seed)));
+            (hex::encode(root.public_key()), Zeroizing::new(STANDARD.encode(seed.as_slice())));
         let text = Zeroizing::new(format!("{TITLE}\n{public} {}\n", *encoded));
         secret::create_folder(secret::folder_of(path.as_ref()))?;
         secret::create(path.as_ref(), text.as_bytes())?;
@@ -144,7 +144,7 @@ impl Root {
             let (public, encoded) = text.strip_prefix(TITLE)?.trim().split_once(' ')?;
             let seed = Zeroizing::new(STANDARD.decode(encoded.trim()).ok()?);
             let root = Self(Signatory::from_seed(seed[..].try_into().ok()?));
-            hex::encode(&root.public_key()).eq_ignore_ascii_case(public).then_some(root)
+            hex::encode(root.public_key()).eq_ignore_ascii_case(public).then_some(root)
         };
         secret::warn_if_exposed(path);
         read().ok_or_else(|| {
@@ -241,7 +241,7 @@ impl Root {
             }
             _ => {}
         }
-        Ok(hex::encode(&key))
+        Ok(hex::encode(key))
     }
 }
 
@@ -258,6 +258,6 @@ fn named_key(node: &Path) -> Result<PublicKey> {
 
 impl fmt::Debug for Root {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Root({})", hex::encode(&self.public_key()))
+        write!(f, "Root({})", hex::encode(self.public_key()))
     }
 }

@@ -99,7 +99,7 @@ impl KeyFile {
     pub fn retire(path: impl AsRef<Path>, id: &str) -> Result<()> {
         let (path, _lock) = (path.as_ref(), secret::lock(path.as_ref())?);
         let (text, secrets) = load(path)?;
-        let is_it = |key| hex::encode(&text::id(key)).eq_ignore_ascii_case(id);
+        let is_it = |key| hex::encode(text::id(key)).eq_ignore_ascii_case(id);
         match secrets.keys.iter().rev().position(is_it) {
             None => Err(Error::usage(format!("{} has no key of that id", path.display()))
                 .remedy("`ackline keys list` shows the ids")),

@@ -31,7 +31,11 @@ pub fn id(secret: &Secret) -> Id {
 }
 
 fn line(kind: &str, secret: &Secret) -> Zeroizing<String> {
-    Zeroizing::new(format!("{kind} {} {}\n", hex::encode(&id(secret)), STANDARD.encode(&**secret)))
+    Zeroizing::new(format!(
+        "{kind} {} {}\n",
+        hex::encode(id(secret)),
+        STANDARD.encode(secret.as_slice())
+    ))
 }
 
 /// The text of a file with one new key, and that key's id.
@@ -45,7 +49,7 @@ pub fn fresh() -> (Zeroizing<String>, String) {
 
 pub fn with_new_key(text: &str) -> (Zeroizing<String>, String) {
     let key = Secret::new(random());
-    (Zeroizing::new(format!("{}\n{}", text.trim_end(), *line("key", &key))), hex::encode(&id(&key)))
+    (Zeroizing::new(format!("{}\n{}", text.trim_end(), *line("key", &key))), hex::encode(id(&key)))
 }
 
 pub fn without_key(text: &str, id: &str) -> Zeroizing<String> {
@@ -89,7 +93,7 @@ pub fn parse(text: &str) -> Result<Secrets> {
         };
         let bytes = Zeroizing::new(STANDARD.decode(encoded).unwrap_or_default());
         let secret = (bytes[..].try_into().ok().map(Secret::new))
-            .filter(|secret| hex::encode(&id(secret)).eq_ignore_ascii_case(named))
+            .filter(|secret| hex::encode(id(secret)).eq_ignore_ascii_case(named))
             .ok_or_else(|| damaged("is damaged: its secret does not match its id"))?;
         match &*kind.to_ascii_lowercase() {
             "key" => keys.push(secret),
