@@ -14,6 +14,7 @@ from rig import Rig
 from routes import Route
 
 WRITERS, READERS = 2, 3
+PAUSE_AFTER = 3
 CLIENT = [sys.executable, str(Path(__file__).with_name("clients.py"))]
 
 
@@ -133,7 +134,17 @@ class Campaign:
         return True
 
     def _arrives(self, counts: list[int]) -> bool:
-        return self._wait(self.goal.patience, lambda: not self.checker.missing(counts))
+        """Writers pause once it takes long, since an emulator gets slower as its backlog grows."""
+
+        def arrived() -> bool:
+            return not self.checker.missing(counts)
+
+        if self._wait(PAUSE_AFTER, arrived):
+            return True
+        (pause := self.rig.folder / "pause").touch()
+        self._wait(self.goal.patience, arrived)
+        pause.unlink()
+        return arrived()
 
     def _recovers(self) -> bool:
         """What new clients can still bring was not lost, but the old ones hung."""

@@ -22,6 +22,8 @@ def write(arguments: argparse.Namespace) -> None:
     block = max(25, int(arguments.rate / 20))
     with ackline.Writer(arguments.address, producer=producer, first_sequence=first) as writer:
         while True:
+            while (arguments.folder / "pause").exists():
+                time.sleep(0.05)
             due = time.monotonic() + block / arguments.rate
             numbers = range(at, at + block)
             os.write(journal, b"sent %d\n" % numbers.stop)

@@ -20,7 +20,7 @@ RATES = {
     "embedded": 25_000,
     "embedded-shared": 5_000,
     "kafka": 20_000,
-    "aws-fifo": 50,
+    "aws-fifo": 80,
     "temporal": 80,
 }
 """Messages a second that a route can bear on two cores, where that is not 120."""
