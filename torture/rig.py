@@ -34,6 +34,8 @@ class Client:
         if self._process and (status := self._process.poll()) is not None:
             self.gave_up += status > 0
             self.crashes += status < 0
+            with self.log.open("a") as log:
+                print(time.strftime(f"-- ended at %X with status {status}"), file=log)
             self._process, self._start_at = None, time.monotonic() + 0.5
         if not self._process and time.monotonic() >= self._start_at:
             with self.log.open("a") as log:
