@@ -72,7 +72,10 @@ def download(config: Path, topic: str, path: Path, messages: int) -> tuple[float
     threading.Thread(target=downloader.reconstruct, daemon=True).start()
     wait_until(lambda: downloader.n_msgs_read, 0.002)
     start = clocks()
-    wait_until(lambda: downloader.n_msgs_processed >= messages)
+    # A rebalance between its threads repeats messages, so the count alone can come early.
+    wait_until(
+        lambda: downloader.n_msgs_processed >= messages and not downloader.files_in_progress_by_path
+    )
     return since(start)
 
 

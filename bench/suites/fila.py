@@ -83,7 +83,8 @@ def run(bench: Bench) -> None:
             cases = {name: (many, partial(server.send, name, many, SENDERS)) for name in clients}
             ours, *peers = bench.compare(title, cases).values()
             if peers:
-                bench.ratio(f"{title}, rate to fila-python's", ours, peers[0], rate, at_least=5)
+                name, chart = f"{title}, rate to fila-python's", "Fila, 32 senders / fila-python"
+                bench.ratio(name, ours, peers[0], rate, at_least=5, chart=chart)
             else:
                 calls = [sample.extra["calls"] for sample in ours]
                 bench.figure(f"{title}, calls a message", calls, at_most=0.1)

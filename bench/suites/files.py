@@ -153,7 +153,7 @@ class Lab:
 def report_large(bench: Bench, title: str, runs: dict[str, list[Sample]]) -> None:
     ours, theirs = runs["ackline"], runs[PEER]
     bench.ratio(f"{title}: rate, to {PEER}", ours, theirs, rate, at_least=1.5)
-    bench.ratio(f"{title}: CPU, to {PEER}", ours, theirs, cpu, at_most=1)
+    bench.ratio(f"{title}: CPU, to {PEER}", ours, theirs, cpu, at_most=1, chart=f"{title} / {PEER}")
     bench.figure(f"{title}: MB/s", [rate(run) * CHUNK / 1e6 for run in ours])
 
 

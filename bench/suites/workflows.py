@@ -15,7 +15,7 @@ def client(bench: Bench, case: str, count: int, *address: str) -> Sample:
     """Runs a case of `workflow_streams.py`, which times the writing and the consuming together."""
     script, temporal = ROOT / "bench/peers/workflow_streams.py", bench.env["ACKLINE_TEST_TEMPORAL"]
     usage = bench.run([sys.executable, script, case, temporal, bench.messages(count), *address])
-    messages, wall, cpu, history = json.loads(usage.output)
+    messages, wall, cpu, history = json.loads(usage.output.splitlines()[-1])
     return Sample(messages, wall, cpu, usage.peak_mib, {"history": history})
 
 

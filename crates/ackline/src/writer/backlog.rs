@@ -200,6 +200,11 @@ impl Backlog {
         }
     }
 
+    /// How many parcels have not been retired.
+    pub fn parcels(&self) -> usize {
+        self.parcels.len()
+    }
+
     /// Gives out the results of the leading parcels that have them all. Tells whether there were any.
     pub fn retire(&mut self) -> bool {
         let before = self.retired;

@@ -1,7 +1,7 @@
 //! The task that sends a writer's messages. It owns every call of the sink, so that nothing a
 //! caller cancels can cut one short.
 
-use std::{ops::Range, panic::AssertUnwindSafe, sync::Arc, task::Poll};
+use std::{ops::Range, panic::AssertUnwindSafe, sync::Arc, task::Poll, time::Duration};
 
 use ackline_core::{
     Batch, Error, ErrorClass, ErrorKind, Fate, Order, Outcomes, Result, SendContext,
@@ -29,6 +29,10 @@ type Ended = (Vec<Option<Vec<u8>>>, Vec<Settled>);
 
 /// The most turns that callers get to send again before the next request is cut.
 const COURTESY: usize = 8;
+
+/// From this many callers of `send` on, those on other threads are waited for too, and for how long.
+const CROWD: u64 = 4;
+const STRAGGLERS: Duration = Duration::from_millis(1);
 
 pub(super) fn start(writer: Arc<Shared>) {
     let span = tracing::info_span!("writer", stream = writer.name);
@@ -94,7 +98,7 @@ async fn run(writer: Arc<Shared>, entered: Entered<WriterFigures>) {
 
 /// Gives out the results of a request.
 async fn record(writer: &Shared, schedule: &mut Schedule<'_>, (lanes, settled): Ended) {
-    let (callers, mut accepted) = {
+    let (callers, each_alone, before) = {
         let mut backlog = writer.backlog.lock();
         schedule.release(lanes);
         let mut outage = None;
@@ -109,19 +113,33 @@ async fn record(writer: &Shared, schedule: &mut Schedule<'_>, (lanes, settled): 
         if let Some(cause) = outage {
             schedule.fail_waiting(&mut backlog, cause);
         }
-        let before = backlog.retired;
+        let (retired, parcels) = (backlog.retired, backlog.parcels());
         backlog.retire();
-        (backlog.retired - before, backlog.next)
+        let callers = backlog.retired - retired;
+        (callers, callers == (parcels - backlog.parcels()) as u64, backlog.next)
     };
     writer.progress.notify_waiters();
     // Callers of `send` are about to send again. Going on at once would split them into two groups
     // that take turns, each with half a batch.
+    let mut accepted = before;
     for _ in 0..if (2..1024).contains(&callers) { COURTESY } else { 0 } {
         tokio::task::yield_now().await;
         let now = writer.backlog.lock().next;
         if std::mem::replace(&mut accepted, now) == now {
             break;
         }
+    }
+    if each_alone && (CROWD..writer.limits.max_messages.min(1024) as u64).contains(&callers) {
+        let gathered = || {
+            let backlog = writer.backlog.lock();
+            backlog.next - before >= callers || backlog.urgent > backlog.retired || backlog.closing
+        };
+        let wait = async {
+            while !gathered() {
+                writer.work.notified().await;
+            }
+        };
+        _ = tokio::time::timeout(STRAGGLERS, wait).await;
     }
 }
 
