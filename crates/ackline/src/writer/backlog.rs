@@ -54,6 +54,8 @@ pub(super) struct Backlog {
     pub next: u64,
     /// Results are out for all sequences below this.
     pub retired: u64,
+    /// Each message from this sequence on came in a call of its own.
+    pub alone_from: u64,
     /// Sequences below this must not linger.
     pub urgent: u64,
     /// The memory of all unretired messages.
@@ -78,6 +80,7 @@ impl Backlog {
             cursor,
             next: first,
             retired: first,
+            alone_from: first,
             urgent: first,
             memory: 0,
             closing: false,
@@ -123,6 +126,9 @@ impl Backlog {
 
     fn count(&mut self, messages: usize, memory: usize) {
         self.next += messages as u64;
+        if messages > 1 {
+            self.alone_from = self.next;
+        }
         self.stats.accepted += messages as u64;
         self.memory += memory;
     }
@@ -198,11 +204,6 @@ impl Backlog {
             self.parcels[index].runs.push(Run { rows, fate: fate.after(from - sequences.start) });
             from = to;
         }
-    }
-
-    /// How many parcels have not been retired.
-    pub fn parcels(&self) -> usize {
-        self.parcels.len()
     }
 
     /// Gives out the results of the leading parcels that have them all. Tells whether there were any.

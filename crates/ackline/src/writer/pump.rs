@@ -113,10 +113,9 @@ async fn record(writer: &Shared, schedule: &mut Schedule<'_>, (lanes, settled): 
         if let Some(cause) = outage {
             schedule.fail_waiting(&mut backlog, cause);
         }
-        let (retired, parcels) = (backlog.retired, backlog.parcels());
+        let retired = backlog.retired;
         backlog.retire();
-        let callers = backlog.retired - retired;
-        (callers, callers == (parcels - backlog.parcels()) as u64, backlog.next)
+        (backlog.retired - retired, backlog.alone_from <= retired, backlog.next)
     };
     writer.progress.notify_waiters();
     // Callers of `send` are about to send again. Going on at once would split them into two groups
@@ -132,7 +131,10 @@ async fn record(writer: &Shared, schedule: &mut Schedule<'_>, (lanes, settled): 
     if each_alone && (CROWD..writer.limits.max_messages.min(1024) as u64).contains(&callers) {
         let gathered = || {
             let backlog = writer.backlog.lock();
-            backlog.next - before >= callers || backlog.urgent > backlog.retired || backlog.closing
+            backlog.next - before >= callers
+                || backlog.next - backlog.retired >= 2 * callers
+                || backlog.urgent > backlog.retired
+                || backlog.closing
         };
         let wait = async {
             while !gathered() {
