@@ -153,7 +153,7 @@ impl Serving {
                     Ok(None)
                 }
             };
-            let who = sender.map_or("unknown".into(), |key| hex::encode(key));
+            let who = sender.map_or("unknown".into(), hex::encode);
             match verified.and_then(reply) {
                 Ok(Some(reply)) => {
                     tracing::debug!("`{root}`: node {who} gets the keys that it asked for");
