@@ -1,5 +1,7 @@
 //! What the store does with whole files: their paths, their turn at the handler, and the report.
 
+use std::io;
+
 use ackline::{Result, Time};
 use rustix::fs::{OFlags, Stat};
 
@@ -78,6 +80,10 @@ impl Store {
         let kept =
             || self.aside.stat(&kept_name).map_err(self.aside.failure("look at", &kept_name));
         let Some(stat) = stat.map_or_else(kept, |stat| Ok(Some(stat)))? else {
+            // Only a file that was set aside is the user's to remove.
+            if !assembly.is_blocked {
+                return Err(self.partial.failure("find", &name)(io::ErrorKind::NotFound.into()));
+            }
             self.note_gone(key);
             return Ok(());
         };

@@ -148,3 +148,15 @@ async fn a_stop_between_two_attempts_keeps_the_version_for_the_next_run() {
     assert!(lab.receive_with(with(working)).await.unwrap().is_complete());
     assert_eq!(*seen.lock(), [1, 2].map(|version| ("a".to_owned(), vec![version])));
 }
+
+#[tokio::test]
+async fn a_version_that_vanishes_while_it_waits_for_its_path_is_an_error() {
+    let lab = Lab::new();
+    lab.write(&[1, 2].map(|version| chunks("a", &[version], version.into())).concat()).await;
+    let partial = lab.path("out/.ackline/partial");
+    let (processing, _) = noting(move |_| {
+        fs::read_dir(&partial)?.try_for_each(|file| fs::remove_file(file?.path()))?;
+        Ok(None)
+    });
+    assert_eq!(lab.receive_with(with(processing)).await.unwrap_err().kind(), ErrorKind::Io);
+}
