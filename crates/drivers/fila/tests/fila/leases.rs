@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use ackline::{Message, Reader, Stream};
 use ackline_testkit::numbered::{drain, number, record, sorted, take, write, write_all};
-use fila_double::{Call, Dialect};
+use fila_double::{Call, Dialect, Double};
 
 use crate::{LEASE, depth, detail, next, nothing_until, on_each, reader, reader_of, start, until};
 
@@ -45,15 +46,21 @@ async fn copies_that_were_on_their_way_are_not_handed_over_after_the_ack() {
     .await;
 }
 
+/// A message in hand whose lease has run out, with more behind it than the transport holds.
+async fn lapsed(dialect: Dialect) -> (Double, Stream, Reader, Message) {
+    let (double, stream) = start(dialect, "").await;
+    let large = |n| record(n).header("padding", "x".repeat(60_000));
+    write_all(&stream, (0..300).map(large)).await;
+    let reader = reader(&stream).await;
+    let late = next(&reader).await;
+    double.advance(LEASE);
+    (double, stream, reader, late)
+}
+
 #[tokio::test]
 async fn a_late_ack_is_made_good_and_what_lapsed_in_the_transport_is_passed_over() {
     on_each(async |dialect| {
-        let (double, stream) = start(dialect, "").await;
-        let large = |n| record(n).header("padding", "x".repeat(60_000));
-        write_all(&stream, (0..300).map(large)).await;
-        let reader = reader(&stream).await;
-        let late = next(&reader).await;
-        double.advance(LEASE);
+        let (double, stream, reader, late) = lapsed(dialect).await;
         late.ack();
         reader.flush().await.unwrap();
         assert_eq!((reader.stats().stale_acks, depth(&stream).await), (1, 300));
@@ -138,12 +145,7 @@ async fn a_nack_has_a_reason_of_bounded_length_and_a_close_does_not_wait_for_its
 #[tokio::test]
 async fn a_late_nack_replaces_the_subscription() {
     on_each(async |dialect| {
-        let (double, stream) = start(dialect, "").await;
-        let large = |n| record(n).header("padding", "x".repeat(60_000));
-        write_all(&stream, (0..300).map(large)).await;
-        let reader = reader(&stream).await;
-        let late = next(&reader).await;
-        double.advance(LEASE);
+        let (double, _stream, reader, late) = lapsed(dialect).await;
         late.nack_after(Duration::ZERO);
         until(async || double.calls(Call::Nack) == 1).await;
         until(async || {
