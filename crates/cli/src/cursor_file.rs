@@ -2,13 +2,16 @@
 
 use std::{
     fmt::Display,
-    fs::{self, File},
+    fs,
     io::{self, Write},
     path::{Path, PathBuf},
     str::FromStr,
 };
 
-use ackline::{Cursor, Error, Result};
+use ackline::{
+    Cursor, Error, Result,
+    driver::{on_disk, sync_folder_of},
+};
 
 #[derive(Clone)]
 pub struct CursorFile<C = Cursor> {
@@ -45,9 +48,8 @@ impl<C: FromStr<Err = Error> + Display + PartialEq> CursorFile<C> {
             return Ok(());
         }
         let (path, text) = (self.path.clone(), format!("{cursor}\n"));
-        let replaced = tokio::task::spawn_blocking(move || replace(&path, &text)).await;
-        (replaced.unwrap_or_else(|panic| Err(panic.into())))
-            .map_err(|cause| self.failed("write", &cause))?;
+        let replaced = on_disk(move || Ok(replace(&path, &text))).await?;
+        replaced.map_err(|cause| self.failed("write", &cause))?;
         self.stored = Some(cursor);
         Ok(())
     }
@@ -67,5 +69,5 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
     file.as_file().sync_data()?;
     file.persist(path)?;
     // Losing the first cursor of a reader that began at `latest` would skip messages.
-    File::open(folder)?.sync_all()
+    sync_folder_of(path)
 }

@@ -29,7 +29,7 @@ pub use async_trait::async_trait;
 pub use batch::{Batch, BatchBuilder, BatchParts};
 pub use bytes::Bytes;
 pub use column::{Column, ColumnBuilder};
-pub use disk::on_disk;
+pub use disk::{on_disk, sync_folder_of};
 pub use driver::{Capabilities, Clock, Driver, Link, Locate, Model};
 pub use error::{Error, ErrorClass, ErrorKind, Result};
 pub use options::Options;

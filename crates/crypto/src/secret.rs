@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use ackline::{Error, ErrorKind, Result};
+use ackline::{Error, ErrorKind, Result, driver::sync_folder_of};
 use zeroize::Zeroizing;
 
 pub type Secret = Zeroizing<[u8; 32]>;
@@ -47,7 +47,7 @@ pub fn warn_if_exposed(path: &Path) {
 /// Writes a file that must not exist yet. It is whole and synced on return.
 pub fn create(path: &Path, bytes: &[u8]) -> Result<()> {
     let made = staged(path, bytes).and_then(|file| Ok(file.persist_noclobber(path)?));
-    match made.and_then(|_| sync_folder(path)) {
+    match made.and_then(|_| sync_folder_of(path)) {
         Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
             Err(Error::new(ErrorKind::Conflict, format!("{} exists already", path.display())))
         }
@@ -67,7 +67,7 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
             new.as_file().set_permissions(old.permissions())?;
         }
         new.persist(&path)?;
-        sync_folder(&path)
+        sync_folder_of(&path)
     };
     work().map_err(|cause| Error::io(format!("write {}", path.display()), &cause))
 }
@@ -89,7 +89,7 @@ pub fn create_folder(path: &Path) -> Result<()> {
         return Ok(());
     }
     create_folder(folder_of(path))?;
-    (DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| sync_folder(path)))
+    (DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| sync_folder_of(path)))
         .map_err(|cause| Error::io(format!("make the folder {}", path.display()), &cause))
 }
 
@@ -128,10 +128,6 @@ fn staged(path: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     file.write_all(bytes)?;
     file.as_file().sync_all()?;
     Ok(file)
-}
-
-fn sync_folder(of: &Path) -> io::Result<()> {
-    File::open(folder_of(of))?.sync_all()
 }
 
 pub fn folder_of(path: &Path) -> &Path {

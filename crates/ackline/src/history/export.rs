@@ -5,7 +5,7 @@ use std::{
     path::Path,
 };
 
-use ackline_core::{Error, Result, on_disk};
+use ackline_core::{Error, Result, on_disk, sync_folder_of};
 use tempfile::NamedTempFile;
 
 use super::{
@@ -13,7 +13,7 @@ use super::{
     file::{Entry, Facts, Frame, Header, frame},
     play::Player,
     range::{Range, lay_out},
-    recorder::{cannot_create, sync_folder_of},
+    recorder::cannot_create,
 };
 use crate::Stream;
 

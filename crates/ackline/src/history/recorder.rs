@@ -20,7 +20,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ackline_core::{Delivery, Error, ErrorKind, Position, Result, Shard, Time, on_disk};
+use ackline_core::{
+    Delivery, Error, ErrorKind, Position, Result, Shard, Time, on_disk, sync_folder_of,
+};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
@@ -105,10 +107,6 @@ pub(super) fn cannot_create(path: &Path, cause: &io::Error, remedy: &str) -> Err
     }
     let text = format!("{} exists, and a history never replaces a file", path.display());
     Error::new(ErrorKind::Conflict, text).remedy(remedy)
-}
-
-pub(super) fn sync_folder_of(path: &Path) -> io::Result<()> {
-    File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()
 }
 
 impl Recorder {
