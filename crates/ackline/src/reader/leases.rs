@@ -78,40 +78,54 @@ impl Leases {
         self.held.insert((at, self.arrivals), held);
     }
 
-    /// Acks a row, or releases it with a delay. Tells whether it was still unsettled.
-    pub fn settle(&mut self, chunk: &Chunk, row: usize, release: Option<Duration>) -> bool {
+    /// Acks rows, even late ones, which may still be taken. Tells how many were unsettled.
+    pub fn ack(&mut self, chunk: &Chunk, rows: impl Iterator<Item = usize>) -> usize {
+        let mut fresh = rows.filter(|&row| chunk.settled.set(row..row + 1) == 1).peekable();
+        if fresh.peek().is_none() {
+            return 0;
+        }
+        let owed = self.owed_for(Settle::Ack.into());
+        let before = owed.len();
+        owed.extend(fresh.map(|row| chunk.deliveries[row].receipt.clone()));
+        let count = owed.len() - before;
+        self.unsettled -= if chunk.claim.is(Tenure::Gone) { 0 } else { count };
+        count
+    }
+
+    /// Releases a row with a delay. Tells whether it was still unsettled.
+    pub fn release(&mut self, chunk: &Chunk, row: usize, delay: Duration) -> bool {
         if chunk.settled.set(row..row + 1) == 0 {
             return false;
         }
         let gone = chunk.claim.is(Tenure::Gone);
         self.unsettled -= usize::from(!gone);
         let Delivery { receipt, id, count, .. } = &chunk.deliveries[row];
-        if let (Some(_), Some(id)) = (release, id) {
+        if let Some(id) = id {
             if self.counts[0].len() >= REMEMBERED / 2 {
                 self.counts[1] = std::mem::take(&mut self.counts[0]);
             }
             self.counts[0].insert(Bytes::copy_from_slice(id), count.unwrap_or(1));
         }
-        let errand = match release.map(|delay| (delay, chunk.failure(row))) {
-            None => Settle::Ack.into(),
-            // A late ack may still be taken. A late release could cut short another reader's lease.
-            Some(_) if gone => return true,
-            Some((delay, failure @ Some(_))) if self.postpones && !delay.is_zero() => {
+        let errand = match chunk.failure(row) {
+            // A late release could cut short another reader's lease.
+            _ if gone => return true,
+            failure @ Some(_) if self.postpones && !delay.is_zero() => {
                 self.arrivals += 1;
                 let nack = Errand { how: Settle::Release(Duration::ZERO), failure };
                 let due = (crate::wait::after(delay), self.arrivals);
                 self.postponed.insert(due, (nack, receipt.clone()));
                 Settle::Extend(delay).into()
             }
-            Some((delay, failure)) => Errand { how: Settle::Release(delay), failure },
+            failure => Errand { how: Settle::Release(delay), failure },
         };
-        self.owe(errand, receipt.clone());
+        self.owed_for(errand).push(receipt.clone());
         true
     }
 
-    fn owe(&mut self, errand: Errand, receipt: Bytes) {
-        self.owed.entry(errand).or_default().push(receipt);
+    /// The receipts of an errand, to which at least one must be added.
+    fn owed_for(&mut self, errand: Errand) -> &mut Vec<Bytes> {
         self.owed_since.get_or_insert_with(Instant::now);
+        self.owed.entry(errand).or_default()
     }
 
     /// The leases that are half over, to extend. Also tells whether any that was wanted ran out.
@@ -155,11 +169,11 @@ impl Leases {
     pub fn release_all(&mut self) {
         for held in std::mem::take(&mut self.held).into_values() {
             for row in held.chunk.unsettled() {
-                self.settle(&held.chunk, row, Some(Duration::ZERO));
+                self.release(&held.chunk, row, Duration::ZERO);
             }
         }
         for (nack, receipt) in std::mem::take(&mut self.postponed).into_values() {
-            self.owe(nack, receipt);
+            self.owed_for(nack).push(receipt);
         }
     }
 
@@ -170,7 +184,7 @@ impl Leases {
             && due.key().0 <= Instant::now()
         {
             let (nack, receipt) = due.remove();
-            self.owe(nack, receipt);
+            self.owed_for(nack).push(receipt);
         }
         let mut full = Owed::new();
         let Some(since) = self.owed_since else { return full };

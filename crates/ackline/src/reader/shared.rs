@@ -216,7 +216,10 @@ impl Shared {
             Duration::from_secs(delay.as_secs_f64().round() as u64).min(longest_delay(lease))
         });
         let mut state = self.state.lock();
-        let fresh = rows.filter(|row| state.leases.settle(chunk, *row, release)).count();
+        let fresh = match release {
+            None => state.leases.ack(chunk, rows),
+            Some(delay) => rows.filter(|row| state.leases.release(chunk, *row, delay)).count(),
+        };
         // An ack may let a queue that keeps order deliver more, so the silence so far proves nothing.
         state.active_at = state.active_at.max(Instant::now());
         drop(state);
