@@ -63,7 +63,7 @@ impl<'a> Chunk<'a> {
         let mut fields = Fields(value);
         let length = (decode::read_array_len(&mut fields.0).ok())
             .filter(|length| (9..=10).contains(length))
-            .ok_or_else(|| malformed("it is no MessagePack array of 9 or 10 fields"))?;
+            .ok_or_else(|| malformed(NO_ARRAY))?;
         let chunk = Self {
             filename: fields.next("name", Fields::text)?,
             file_hash: fields.next("file hash", Fields::hash)?,
@@ -149,6 +149,9 @@ pub(crate) fn join(folder: &str, rest: &str) -> String {
 pub(crate) fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
+
+const NO_ARRAY: &str =
+    "it is no MessagePack array of 9 or 10 fields. If it is encrypted, give its key file or node";
 
 fn malformed(why: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Data, format!("the value is not a file's chunk: {why}"))

@@ -6,7 +6,7 @@ use ackline::{Result, Time};
 use rustix::fs::{OFlags, Stat};
 
 use super::{
-    assembly::{Age, Key, hash_file},
+    assembly::{Age, Assembly, Key, hash_file},
     state::{Entry, Placed, Work},
     store::Store,
     target::{Move, Moved},
@@ -35,12 +35,22 @@ impl Store {
     fn note_gone(&mut self, key: &Key) {
         let it = &self.state.assemblies[key];
         let content = (it.size.unwrap_or_default(), &*key.hash);
-        match self.state.is_older(key, it.age)
-            || (it.is_blocked && !self.target.holds(&key.path, content))
-        {
-            true => self.retire(key),
-            false => self.note_placed(key, true),
+        if self.state.is_older(key, it.age) {
+            return self.retire(key);
         }
+        // One commit may have renamed a later version over it.
+        let is_later =
+            |(_, other): (_, &Assembly)| other.size.is_some() && it.age.is_before(other.age);
+        let was_replaced = !it.is_blocked && self.state.versions(&key.path).any(is_later);
+        if was_replaced || self.target.holds(&key.path, content) {
+            return self.note_placed(key, true);
+        }
+        if !it.is_blocked {
+            let reason = "it was whole when the last run ended, and was removed or changed since";
+            tracing::warn!("{:?} is not received: {reason}. Send it again if need be", key.path);
+            self.failed.extend(self.has_handler.then(|| (key.path.clone(), reason.into())));
+        }
+        self.retire(key);
     }
 
     /// Whether a file that was set aside is still that version. The user can reach it there.
@@ -184,9 +194,7 @@ impl Store {
         self.set_work(&key.path, if is_due { Work::Due } else { Work::None });
         self.folded.entry(key.path.to_lowercase()).or_insert_with(|| key.path.clone());
         self.forget(key);
-        let first = Key { path: key.path.clone(), hash: String::new() };
-        let later = self.state.assemblies.range(first..).map(|(other, _)| other);
-        for other in later.take_while(|other| other.path == key.path) {
+        for (other, _) in self.state.versions(&key.path) {
             self.met.entry(other.clone()).or_insert(false);
         }
         self.control.count(|progress| progress.files += 1);

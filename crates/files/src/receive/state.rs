@@ -95,6 +95,11 @@ impl State {
         self.assemblies.keys().map(|key| self.assembly_entry(key)).chain(placed).chain(readings)
     }
 
+    pub fn versions(&self, path: &str) -> impl Iterator<Item = (&Key, &Assembly)> {
+        let first = Key { path: path.to_owned(), hash: String::new() };
+        self.assemblies.range(first..).take_while(move |(key, _)| key.path == path)
+    }
+
     /// Whether another version of its path is whole and newer.
     pub fn is_older(&self, key: &Key, age: Age) -> bool {
         self.placed.get(&key.path).is_some_and(|it| it.hash != key.hash && age.is_before(it.age))

@@ -9,7 +9,7 @@
 //! A commit takes three steps, each synced before the next: the data, the journal's record of it,
 //! and the renames of what is whole. Messages are acked after that. So the journal never claims
 //! bytes that are not there, no file appears before its bytes are on the disk, and a version that
-//! the journal calls whole and that has no data file has been renamed.
+//! the journal calls whole and that has no data file has been renamed, unless a user removed it.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
@@ -41,8 +41,8 @@ const OPEN_FILES: usize = 96;
 const KEEP_ABANDONED: Duration = Duration::from_secs(7 * 24 * 3600);
 /// How long an endless run lets a file lack chunks before it says so.
 const OVERDUE: Duration = Duration::from_secs(60);
-/// How many messages that are set aside are logged as warnings, and not only for debugging.
-const WARNINGS: u64 = 100;
+/// How many causes for setting a message aside are logged as warnings, and not only for debugging.
+const WARNINGS: usize = 100;
 
 pub struct Store {
     pub(super) state: State,
@@ -81,6 +81,7 @@ pub struct Store {
     pub(super) undecrypted: BTreeMap<String, Option<u64>>,
     said_no_key: bool,
     said_bad: bool,
+    said_causes: HashSet<String>,
     pub(super) report: ReceiveReport,
 }
 
@@ -132,6 +133,7 @@ impl Store {
             undecrypted: BTreeMap::new(),
             said_no_key: false,
             said_bad: false,
+            said_causes: HashSet::new(),
             report: ReceiveReport::default(),
         };
         store.recover(options.discard_unfinished)?;
@@ -235,9 +237,9 @@ impl Store {
     fn note_bad(&mut self, name: &str, why: &str) {
         self.report.set_aside += 1;
         let place = self.aside.path.join(name);
-        match self.report.set_aside {
-            ..=WARNINGS => tracing::warn!("a message is set aside as {place:?}: {why}"),
-            _ => tracing::debug!("a message is set aside as {place:?}: {why}"),
+        match self.said_causes.len() < WARNINGS && self.said_causes.insert(why.to_owned()) {
+            true => tracing::warn!("a message is set aside as {place:?}: {why}"),
+            false => tracing::debug!("a message is set aside as {place:?}: {why}"),
         }
     }
 

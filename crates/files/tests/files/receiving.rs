@@ -232,6 +232,23 @@ async fn a_second_receiver_stands_by_and_then_fetches_what_the_first_took_of_a_f
 }
 
 #[tokio::test]
+async fn a_whole_version_that_is_gone_after_a_crash_is_taken_when_it_is_sent_again() {
+    let (lab, new) = (Lab::new(), noise(1, 300));
+    lab.write(&chunks("a", b"old", 1.0)).await;
+    lab.receive().await;
+    lab.write(&chunks("a", &new, 2.0)).await;
+    lab.receive().await;
+    let journal = fs::read_to_string(lab.path("out/.ackline/journal")).unwrap();
+    let whole = journal.find(r#""size":300"#).unwrap();
+    let before_the_rename = whole + journal[whole..].find('\n').unwrap() + 1;
+    lab.put("out/.ackline/journal", &journal[..before_the_rename]);
+    lab.put("out/a", "old");
+
+    lab.write(&chunks("a", &new, 2.0)).await;
+    assert_eq!((lab.receive().await.files, lab.tree("out")), (1, tree([("a", &new)])));
+}
+
+#[tokio::test]
 async fn a_crash_between_any_two_records_of_the_journal_loses_nothing() {
     let (lab, data) = (Lab::new(), noise(1, 300));
     lab.write(&chunks("a", &data, 1.0)).await;
