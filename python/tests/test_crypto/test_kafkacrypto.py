@@ -96,6 +96,15 @@ def test_we_serve_what_kafkacrypto_wrote_before_and_it_takes_the_node_back(site,
     assert len({value[:36] for value in values(site.address)}) == 3
 
 
+def test_a_running_server_takes_up_the_keys_of_a_later_run_of_kafkacrypto(site):
+    node = site.node("writer")
+    with crypto.KeyServer(site.address, node=node):
+        peer, _ = site.peer("write", node, site.topic, 3)
+        eventually(lambda: "oldkeys" in node.read_text())
+        peer.communicate()
+        assert values(site.address, node=site.node("reader"), **PATIENT) == VALUES
+
+
 def test_a_reader_that_may_only_subscribe_gets_its_key_through_a_controller(site):
     controller, reader = site.node("controller"), site.node("reader")
     recertify(controller, ["key-encrypt-request"], 1)
@@ -125,6 +134,16 @@ def test_kafkacrypto_and_we_both_refuse_a_node_that_we_revoked(site, command, ca
                 eventually(lambda: "denylisted key" in caplog.text)
     assert not Path("revoked/revoked.keys/given").exists()
     ackline.Stream(f"{cluster}/denylist").delete()
+
+
+def test_a_revocation_says_so_if_the_sites_denylist_will_forget_it(site, command):
+    site.node("revoked")
+    cluster = f"kafka://{site.brokers}"
+    denylist = ackline.Stream(f"{cluster}/denylist?create.retention.ms=3600000")
+    denylist.create()
+    said = command("keys", "revoke", "revoked", cluster, "--yes").stderr
+    denylist.delete()
+    assert "retention.ms=3600000" in said
 
 
 def test_a_renewed_node_works_again_with_no_more_rights_than_it_had(site, command):
