@@ -12,7 +12,8 @@ from typing import Any, Literal, TypeAlias, overload
 from . import _native
 from ._address import require_positive
 from ._batch import Tabular
-from ._errors import DataError, PartialWindowError
+from ._errors import DataError, PartialWindowError, WrongTypeError
+from ._process import log
 
 Span: TypeAlias = tuple[datetime, datetime]
 
@@ -54,6 +55,8 @@ class Events(Tabular, Sequence[Event]):
     @overload
     def __getitem__(self, index: slice) -> list[Event]: ...
     def __getitem__(self, index: int | slice) -> Event | list[Event]:
+        if isinstance(index, str):
+            raise WrongTypeError(f"a column is in a table: use `.to_pandas()[{index!r}]`")
         rows = range(len(self))[index]
         return Event(*self._events.get(rows)) if isinstance(rows, int) else [self[n] for n in rows]
 
@@ -82,6 +85,8 @@ class Result(Events):
             error = PartialWindowError(f"{self._stream}: {self._summary()}")
             error.stream, error.window = self._stream, self
             raise error
+        if self.bad:
+            log.warning("%s: %s", self._stream, self._summary())
 
     def __bool__(self) -> bool:
         """True even with no message, since an empty window is a result too."""

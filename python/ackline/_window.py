@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
 from . import _native
 from ._address import Address, Place, RetryPolicy
+from ._errors import UsageError
 from ._events import Result
 from ._extending import Codec
 from ._hosting import with_codec
@@ -26,6 +27,10 @@ class WindowOptions(TypedDict, total=False):
     """The header that does."""
     time_unit: Literal["s", "ms", "us", "ns", "gps"] | None
     """What a number there counts. By default its size tells which Unix unit."""
+    time_format: str | None
+    """How the time is written there, as a strftime pattern such as `%m/%d/%Y %H:%M`."""
+    origin: Time | None
+    """For `windows`: a time at which one begins, such as a local midnight."""
     seek_clock: Literal["message", "gps", "append", "none"] | None
     """What to seek by. By default a field or a header is scanned for from the oldest message."""
     seek_margin: Duration | None
@@ -72,7 +77,12 @@ class Series:
     """What `ackline.Windows` and `ackline.aio.Windows` share."""
 
     def __init__(self, address: Address, span: dict[str, Any], options: Mapping[str, Any]) -> None:
-        self._place = Place(address, **{name: options[name] for name in options.keys() - _OWN})
+        try:
+            self._place = Place(address, **{name: options[name] for name in options.keys() - _OWN})
+        except UsageError as error:
+            if options.keys() - WindowOptions.__annotations__.keys():
+                error.add_note(f"A window's own options are {', '.join(sorted(_OWN))}.")
+            raise
         self._settings = span | {name: options[name] for name in options.keys() & _OWN}
         self._required = bool(options.get("require_complete"))
 
@@ -136,7 +146,8 @@ def windows(
 ) -> Windows:
     """Windows of length `every`, aligned to whole multiples of it, from the one that holds `since`.
 
-    With no `until` they go on for ever. `after` takes a window's cursor, and wins over `since`.
+    The multiples count from `origin`, or else from 1970 in UTC. With no `until` the windows go on
+    for ever. `after` takes a window's cursor, and wins over `since`.
     """
     span = {"since": since, "until": until, "every": every, "after": after}
     return Windows(address, span, options)

@@ -86,7 +86,7 @@ class WriterSettings:
                 and any further keywords.
             batch: `auto` sends at once when idle, and gathers while a send is out. `linger` also
                 waits for a batch to fill. `off` sends one message at a time.
-            linger: How long a batch waits to fill. It implies `batch="linger"`, where it is 100 ms
+            linger: How long a batch waits to fill. It implies `batch="linger"`, where it is 50 ms
                 by default.
             batch_size: The most messages in a batch.
             timeout: How long to go on trying a batch after its first send.

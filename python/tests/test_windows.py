@@ -5,7 +5,9 @@ import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 import pytest
+from support import eventually
 
 import ackline
 
@@ -69,6 +71,77 @@ def test_consecutive_windows_resume_and_hand_over_late_messages_apart():
     assert [[event.offset for event in window.late] for window in rest] == [[6], []]
 
 
+def test_a_cursor_is_refused_with_another_event_time():
+    write("s", range(4))
+    with ackline.windows("s", at(0), every=2, time_field="at") as series:
+        cursor = next(series).cursor
+    for other in [{}, {"time_field": "n"}, {"time_header": "at"}]:
+        with pytest.raises(ackline.CursorError, match="another event time"):
+            ackline.windows("s", every=2, after=cursor, **other)
+
+
+def write_times(*times):
+    with ackline.Writer("s") as writer:
+        writer.send_many({"t": time} for time in times)
+
+
+def test_days_can_begin_at_a_local_midnight():
+    write_times("2018-02-03 07:59:59", "2018-02-03 00:00:00 -0800", "2018-02-04T08:00Z")
+    start, day = "2018-02-03T00:00-08:00", np.timedelta64(1, "D")
+    local = {"until": "2018-02-05T08:00Z", "every": day, "origin": start, "time_field": "t"}
+    first, second = ackline.windows("s", start, **local)
+    assert [[event.offset for event in window] for window in (first, second)] == [[1], [2]]
+    [resumed] = ackline.windows("s", after=first.cursor, **local)
+    assert (resumed.since, resumed.until) == (second.since, second.until)
+
+
+def test_a_date_in_doubt_is_an_error_if_it_may_belong_and_is_shown_if_not(caplog):
+    write_times("01/31/2018 10:00", "02/03/2018 10:00")
+    for day in [("2018-02-03", "2018-02-04"), ("2018-03-02", "2018-03-03")]:
+        with pytest.raises(ackline.DataError, match=r"swapped.*time_format"):
+            ackline.window("s", *day, time_field="t")
+    told = {"time_field": "t", "time_format": "%m/%d/%Y %H:%M"}
+    assert len(ackline.window("s", "2018-02-03", "2018-02-04", **told)) == 1
+    assert not caplog.text
+
+    other = ackline.window("s", "2018-01-31", "2018-02-01", time_field="t")
+    assert (len(other), other.bad) == (1, 1)
+    assert "passed 1 message with no usable time" in other.reason
+    assert other.reason in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("time", "unit", "since", "until", "shown"),
+    [
+        (1517966773840, "ms", "1900-01-01", "2000-01-01", "2018-02-07"),
+        (1517966773840, None, "1900-01-01", "2000-01-01", "2018-02-07"),
+        (1201651218, "s", "2010-01-01", "2020-01-01", "2008-01-30"),
+        (100, "s", 0, 5, "1970-01-01T00:01:40"),
+        (100, "s", 2000, 2010, "1970-01-01T00:01:40"),
+    ],
+)
+def test_a_window_far_from_the_data_is_empty_and_says_where_that_is(
+    time, unit, since, until, shown
+):
+    write_times(time)
+    window = ackline.window("s", since, until, time_field="t", time_unit=unit)
+    assert (len(window), window.verdict) == (0, "settled")
+    assert f"the times read go from {shown}" in window.reason
+
+
+def test_a_narrow_window_that_gps_time_would_fill_doubts_a_stated_unit():
+    write_times(1400000000)
+    with pytest.raises(ackline.DataError, match="`gps`"):
+        ackline.window("s", "gps:1400000000", "gps:1400000060", time_field="t", time_unit="s")
+
+
+async def test_a_window_that_ends_tomorrow_says_that_it_waits(caplog):
+    write("s", [0])
+    waiting = asyncio.ensure_future(ackline.aio.window("s", at(0), "+1d"))
+    await asyncio.to_thread(eventually, lambda: "waiting for the window's end" in caplog.text)
+    assert waiting.cancel()
+
+
 def test_channels_are_tables_in_which_nan_and_null_rows_are_ordinary():
     rows = '[null, {"time": 1400000000.5, "snr": NaN}, {"time": 1400000001.5, "snr": 8}]'
     with ackline.Writer("s") as writer:
@@ -101,7 +174,10 @@ async def test_a_cancelled_wait_loses_no_window():
         ({"since": at(1), "until": at(0)}, ackline.UsageError, "not after its start"),
         ({"since": "soon"}, ackline.UsageError, "not a time"),
         ({"time_field": "when"}, ackline.DataError, "no field `when`"),
-        ({"time_feild": "at"}, ackline.UsageError, "time_feild"),
+        ({"time_feild": "at"}, ackline.UsageError, "(?s)time_feild.*time_field"),
+        ({"since": 2018, "until": "2019"}, ackline.UsageError, "Write a year as a date"),
+        ({"time_format": "%Y"}, ackline.UsageError, "needs a field"),
+        ({"origin": at(0)}, ackline.UsageError, "only consecutive"),
         ({"sample_rate": 1, "expect_keys": "a"}, ackline.WrongTypeError, "a list"),
         ({"max_bytes": "1kB"}, ackline.TooLargeError, "size limit"),
     ],

@@ -29,6 +29,9 @@ pub async fn run(args: args::Window, session: &Session) -> Outcome {
     if !args.fields.is_empty() && !matches!(format, Format::Csv | Format::Parquet) {
         return Err(Error::usage("--fields needs --format csv or parquet").into());
     }
+    if (args.no_header || args.keep_formulas) && format != Format::Csv {
+        return Err(Error::usage("--no-header and --keep-formulas need --format csv").into());
+    }
     let output = Output::open()?;
     if format == Format::Parquet {
         output.check_fit_for_parquet()?;
@@ -63,10 +66,11 @@ pub async fn run(args: args::Window, session: &Session) -> Outcome {
     let encoding = EncodeOptions {
         fields: args.fields.iter().map(|field| field.trim().to_owned()).collect(),
         delimiter: args.format.delimiter.unwrap_or(b','),
+        no_header: args.no_header,
+        keep_formulas: args.keep_formulas,
         may_defer: args.every.is_none(),
         max_depth: args.max_depth,
         columns: args.columns.clone().options(),
-        ..EncodeOptions::default()
     };
     let mut printer = Printer {
         encoder: Encoder::new(format, encoding),
@@ -136,8 +140,7 @@ pub async fn run(args: args::Window, session: &Session) -> Outcome {
 }
 
 fn tell(window: &Window, args: &args::Window, console: &Console) {
-    let Report { since, until, verdict, reason, count, gaps, late, bad, bad_records, .. } =
-        window.report();
+    let Report { since, until, verdict, reason, count, gaps, late, .. } = window.report();
     let (count, verdict) = (counted(*count as u64, "message"), verdict.as_str());
     console.note(format!("{since} to {until}: {count}, {verdict}: {reason}"));
     if args.timeline || io::stderr().is_terminal() {
@@ -148,12 +151,6 @@ fn tell(window: &Window, args: &args::Window, console: &Console) {
     }
     if let Some(more @ 1..) = gaps.spans().len().checked_sub(GAPS_SHOWN) {
         console.note(format!("and {} more, which --report lists", counted(more as u64, "gap")));
-    }
-    if let Some(first) = bad_records.first() {
-        console.note(format!(
-            "passed {} with no usable time, such as {first}",
-            counted(*bad, "message")
-        ));
     }
     if let Some(first) = window.late().get(0) {
         let kept = if args.late.is_some() { "" } else { ". --late FILE keeps them" };

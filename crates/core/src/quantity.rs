@@ -13,6 +13,10 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     if text.trim() == "0" {
         return Ok(Duration::ZERO);
     }
+    if text.trim().strip_suffix('M').is_some_and(|number| number.trim().parse::<f64>().is_ok()) {
+        return Err(Error::usage(format!("`{text}` could be minutes or months"))
+            .remedy("Write minutes as 5m, and months as days"));
+    }
     let span: jiff::Span = text.trim().to_lowercase().parse().map_err(|_| wrong())?;
     let duration = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
     duration.ok().and_then(|duration| duration.try_into().ok()).ok_or_else(wrong)
@@ -50,7 +54,7 @@ mod tests {
         ] {
             assert_eq!(parse_duration(text).unwrap(), Duration::from_millis(millis), "{text}");
         }
-        for text in ["5", "", "-1s", "1 month", "soon"] {
+        for text in ["5", "", "-1s", "1 month", "1M", "soon"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

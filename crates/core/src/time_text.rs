@@ -87,8 +87,8 @@ impl Time {
                 .remedy("Check its unit")
         };
         if let Some(number) = text.parse::<f64>().ok().filter(|number| number.is_finite()) {
-            if unit.is_none() && text.len() == 8 && text.parse::<Date>().is_ok() {
-                return Err(Error::usage(format!("`{text}` could be a date or Unix seconds"))
+            if unit.is_none() && is_compact_date(text) {
+                return Err(Error::usage(format!("`{text}` could be a date or a Unix time"))
                     .remedy("Write a date as 2018-02-03, or state the unit"));
             }
             return unit.unwrap_or(TimeUnit::fitting(number)).read(text).ok_or_else(out_of_range);
@@ -98,6 +98,39 @@ impl Time {
             None => Err(Error::usage(format!("`{}` is not a time", shown()))
                 .remedy("Write it as 2018-02-03, 2018-02-03T12:00:00Z or Unix seconds")),
         }
+    }
+
+    /// Reads a time by a strftime pattern, in UTC unless it says otherwise.
+    pub fn parse_by(pattern: &str, text: &str) -> Result<Self> {
+        let time = strtime::parse(pattern, text.trim()).and_then(|parts| {
+            match (parts.offset(), parts.timestamp(), parts.iana_time_zone()) {
+                (None, None, None) => Offset::UTC.to_timestamp(parts.to_datetime()?),
+                (_, _, Some(_)) => Ok(parts.to_zoned_datetime()?.timestamp()),
+                _ => parts.to_timestamp(),
+            }
+        });
+        let wrong = |cause: String| {
+            let shown: String = text.chars().take(64).collect();
+            Error::usage(format!("{shown:?} does not fit the time format: {cause}"))
+        };
+        let nanos = time.map_err(|cause| wrong(cause.to_string()))?.as_nanosecond();
+        from_wide(nanos).ok_or_else(|| wrong("not between 1678 and 2261".into()))
+    }
+
+    /// What a date that [`parse`](Self::parse) refuses could mean, with its day first or its month.
+    pub fn readings(text: &str) -> impl Iterator<Item = Self> {
+        local_dates(without_utc(text.trim())).filter_map(|time| from_wide(time.as_nanosecond()))
+    }
+}
+
+/// As in `20180203` and `201802030100`.
+fn is_compact_date(text: &str) -> bool {
+    match text.len() {
+        8 => text.parse::<Date>().is_ok(),
+        12 => {
+            DateTime::strptime("%Y%m%d%H%M", text).is_ok_and(|it| (1900..2100).contains(&it.year()))
+        }
+        _ => false,
     }
 }
 
@@ -159,9 +192,7 @@ fn calendar_time(text: &str) -> Result<Option<Timestamp>> {
     if let Ok(time) = text.parse() {
         return Ok(Some(time));
     }
-    let utc = |time: DateTime| Offset::UTC.to_timestamp(time).ok();
-    let plain = [" UTC", " GMT", " utc"].iter().find_map(|zone| text.strip_suffix(zone));
-    let plain = plain.unwrap_or(text);
+    let plain = without_utc(text);
     // A zone in brackets with no offset would be parsed and ignored.
     if let (Ok(time), false) = (plain.parse(), plain.contains('[')) {
         return Ok(utc(time));
@@ -169,19 +200,35 @@ fn calendar_time(text: &str) -> Result<Option<Timestamp>> {
     if let Ok(time) = rfc2822::DateTimeParser::new().parse_timestamp(text) {
         return Ok(Some(time));
     }
-    let mut readings = DATES.iter().filter_map(|date| {
-        let (date, used) = strtime::BrokenDownTime::parse_prefix(date, plain).ok()?;
-        // A year of two digits would be read as one of the first century.
-        let date = date.to_date().ok().filter(|date| date.year() >= 1000)?;
-        let clock = CLOCKS.iter().find_map(|clock| strtime::parse(clock, &plain[used..]).ok())?;
-        utc(date.to_datetime(clock.to_time().unwrap_or_default()))
-    });
+    let apart = text.rsplit_once(' ').filter(|(_, offset)| offset.starts_with(['+', '-']));
+    if let Some(time) = apart.and_then(|(time, offset)| [time, offset].concat().parse().ok()) {
+        return Ok(Some(time));
+    }
+    let mut readings = local_dates(plain);
     let first = readings.next();
     if readings.any(|other| Some(other) != first) {
         return Err(Error::usage(format!("in `{text}` the day and the month could be swapped"))
             .remedy("Write the date as year-month-day"));
     }
     Ok(first)
+}
+
+fn utc(time: DateTime) -> Option<Timestamp> {
+    Offset::UTC.to_timestamp(time).ok()
+}
+
+fn without_utc(text: &str) -> &str {
+    [" UTC", " GMT", " utc"].iter().find_map(|zone| text.strip_suffix(zone)).unwrap_or(text)
+}
+
+fn local_dates(text: &str) -> impl Iterator<Item = Timestamp> {
+    DATES.iter().filter_map(move |date| {
+        let (date, used) = strtime::BrokenDownTime::parse_prefix(date, text).ok()?;
+        // A year of two digits would be read as one of the first century.
+        let date = date.to_date().ok().filter(|date| date.year() >= 1000)?;
+        let clock = CLOCKS.iter().find_map(|clock| strtime::parse(clock, &text[used..]).ok())?;
+        utc(date.to_datetime(clock.to_time().unwrap_or_default()))
+    })
 }
 
 #[cfg(test)]
@@ -197,6 +244,7 @@ mod tests {
         for text in [
             "2018-02-23T15:30:00Z",
             "2018-02-23t16:30:00+01:00",
+            "2018-02-23 07:30:00 -0800",
             "2018-02-23 15:30",
             "2018-02-23 15:30:00 UTC",
             "2018/2/23 15:30:00",
@@ -263,7 +311,8 @@ mod tests {
     fn doubt_is_refused_with_its_cause() {
         for (text, cause) in [
             ("03/02/2018", "swapped"),
-            ("20180203", "date or Unix seconds"),
+            ("20180203", "date or a Unix time"),
+            ("201802030100", "date or a Unix time"),
             ("9999-01-01", "not between"),
             ("1e300", "not between"),
             ("2/23/18", "not a time"),

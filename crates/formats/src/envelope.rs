@@ -64,7 +64,8 @@ impl Parser {
 }
 
 /// What reading adds to an envelope, and writing passes over.
-const PLACE: [&str; 6] = ["topic", "shard", "offset", "attempt", "fairness_key", "replayed"];
+const PLACE: [&str; 7] =
+    ["topic", "shard", "offset", "attempt", "fairness_key", "fairness_key_base64", "replayed"];
 
 /// The JSON text of each named member. Any other is refused, since it would be dropped.
 fn pick<'a, const N: usize>(

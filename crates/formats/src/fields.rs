@@ -4,7 +4,6 @@ use std::borrow::Cow;
 
 use ackline_core::{Error, Result, Time, TimeUnit};
 use ackline_table::walk;
-use jiff::{fmt::strtime, tz::Offset};
 
 use crate::{DecodeOptions, bad_data, excerpt, json, listed};
 
@@ -87,21 +86,12 @@ impl<'a> Fields<'a> {
     }
 
     fn time(&self, text: &str) -> Result<Time> {
-        let Some(pattern) = &self.options.time_format else {
-            return parse_time(text, self.options.time_unit);
-        };
-        let time = strtime::parse(pattern, text.trim()).and_then(|parts| {
-            match (parts.offset(), parts.timestamp(), parts.iana_time_zone()) {
-                (None, None, None) => Offset::UTC.to_timestamp(parts.to_datetime()?),
-                (_, _, Some(_)) => Ok(parts.to_zoned_datetime()?.timestamp()),
-                _ => parts.to_timestamp(),
+        match &self.options.time_format {
+            Some(pattern) => {
+                Time::parse_by(pattern, text).map_err(|error| bad_data(error.message()))
             }
-        });
-        let wrong =
-            |cause| bad_data(format!("{} does not fit --time-format: {cause}", excerpt(text)));
-        let nanos = time.map_err(|cause| wrong(cause.to_string()))?.as_nanosecond();
-        let nanos = i64::try_from(nanos).map_err(|_| wrong("not between 1678 and 2261".into()))?;
-        Ok(Time::from_nanos(nanos))
+            None => parse_time(text, self.options.time_unit),
+        }
     }
 }
 

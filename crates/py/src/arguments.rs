@@ -19,6 +19,8 @@ pub fn duration(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Duration> {
     }
     let seconds = if value.is_instance_of::<PyDelta>() {
         value.call_method0("total_seconds")?.extract()?
+    } else if value.get_type().name()? == "timedelta64" {
+        value.div(value.get_type().call1((1, "s"))?)?.extract()?
     } else {
         let number = value.extract::<f64>().ok().filter(|_| !value.is_instance_of::<PyBool>());
         number

@@ -120,7 +120,7 @@ impl<'py> Settings<'_, 'py> {
     pub fn writer(&self) -> PyResult<WriterOptions> {
         let mut options = WriterOptions::default();
         let linger = self.get("linger", duration)?;
-        let lingering = Batching::Linger(linger.unwrap_or(std::time::Duration::from_millis(100)));
+        let lingering = Batching::Linger(linger.unwrap_or(std::time::Duration::from_millis(50)));
         let modes = [("auto", Batching::Auto), ("linger", lingering), ("off", Batching::Off)];
         options.batching = match (self.choice("batch", &modes)?, linger) {
             (None, None) => Batching::Auto,

@@ -142,6 +142,8 @@ fn options(settings: &Settings<'_, '_>) -> PyResult<WindowOptions> {
             .get("time_unit", text)?
             .map(|unit| unit.parse().or_raise())
             .transpose()?,
+        time_format: settings.get("time_format", text)?,
+        origin: settings.get("origin", time)?,
         seek_clock: settings
             .get("seek_clock", text)?
             .map(|clock| clock.parse().or_raise())

@@ -35,7 +35,7 @@ pub(crate) fn rows<'a>(
 
 fn time_of(row: &str, options: &WindowOptions) -> Option<Time> {
     let (time, _) = lookup(row, "time", options.max_depth).ok()?;
-    Time::parse(&walk::text(time?), options.time_unit).ok()
+    options.read_time(&walk::text(time?)).ok()
 }
 
 /// The rows of `messages` whose own time is in `spans`, by channel. A message with no `features`

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, str::FromStr, sync::Arc, time::Duration};
 
-use ackline::{Bytes, Codec, Error, Result, TimeUnit};
+use ackline::{Bytes, Codec, Error, Result, Time, TimeUnit};
 
 use crate::Segments;
 
@@ -54,6 +54,11 @@ pub struct WindowOptions {
     /// What it counts, if it is a number. Without a unit, its size tells which Unix unit. For the
     /// message's own time, [`TimeUnit::Gps`] says that GPS seconds stand in place of milliseconds.
     pub time_unit: Option<TimeUnit>,
+    /// How it is written, as a strftime pattern such as `%m/%d/%Y %H:%M`.
+    pub time_format: Option<String>,
+    /// A time at which one of the consecutive windows begins, such as a local midnight. By default
+    /// it is the start of Unix time, or of GPS time if the events count that.
+    pub origin: Option<Time>,
     /// How to find where to start. By default the message's own time is sought, and a header or a
     /// field is scanned for from the oldest message, since the index says nothing about them.
     pub seek_clock: Option<SeekClock>,
@@ -94,6 +99,8 @@ impl Default for WindowOptions {
         Self {
             time: EventTime::Message,
             time_unit: None,
+            time_format: None,
+            origin: None,
             seek_clock: None,
             seek_margin: Duration::from_secs(5),
             shards: Vec::new(),
@@ -132,6 +139,11 @@ impl WindowOptions {
         if self.time == EventTime::Message && !own_unit {
             return Err(Error::usage("a time unit needs the field or the header that it is for"));
         }
+        if self.time_format.is_some()
+            && (self.time == EventTime::Message || self.time_unit.is_some())
+        {
+            return Err(Error::usage("a time format needs a field or a header, and takes no unit"));
+        }
         if self.poll_timeout.is_zero() || self.max_bytes == 0 {
             return Err(Error::usage("the poll timeout and the size limit cannot be zero"));
         }
@@ -142,6 +154,24 @@ impl WindowOptions {
     pub fn is_gps(&self) -> bool {
         self.time_unit == Some(TimeUnit::Gps)
             || (self.time == EventTime::Message && self.seek_clock == Some(SeekClock::Gps))
+    }
+
+    /// A checksum of where the event time is, and of its epoch.
+    pub(crate) fn clock(&self) -> u32 {
+        let (kind, name) = match &self.time {
+            EventTime::Message => ('m', ""),
+            EventTime::Header(name) => ('h', &**name),
+            EventTime::Field(name) => ('f', &**name),
+        };
+        crc_fast::crc32_iscsi(format!("{kind}{}{name}", u8::from(self.is_gps())).as_bytes())
+    }
+
+    /// Reads an event time that stands in a message.
+    pub(crate) fn read_time(&self, text: &str) -> Result<Time> {
+        match &self.time_format {
+            Some(pattern) => Time::parse_by(pattern, text),
+            None => Time::parse(text, self.time_unit),
+        }
     }
 
     /// Whether the stream's index is of the event times themselves.

@@ -117,7 +117,12 @@ pub struct Report {
 
 impl Report {
     /// Sets the verdict and its reason from the rest. `missing` counts slots, if any are expected.
-    pub(crate) fn judge(&mut self, missing: Option<i128>, rescanned: bool) {
+    pub(crate) fn judge(
+        &mut self,
+        missing: Option<i128>,
+        rescanned: bool,
+        why_empty: Option<String>,
+    ) {
         let named = |test: fn(&ShardReport) -> bool| {
             let numbers: Vec<String> = self
                 .shards
@@ -177,6 +182,14 @@ impl Report {
                     .to_owned(),
             );
         }
+        if let Some(first) = self.bad_records.first() {
+            let count = match self.bad {
+                1 => "1 message".to_owned(),
+                count => format!("{count} messages"),
+            };
+            clauses.push(format!("passed {count} with no usable time, such as {first}"));
+        }
+        clauses.extend(why_empty);
         self.reason = clauses.join("; ");
     }
 }

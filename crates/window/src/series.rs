@@ -8,8 +8,8 @@ use std::{
 };
 
 use ackline::{
-    Cursor, Error, ErrorClass, Position, Reader, Result, RetryPolicy, Shard, Stream, Time,
-    driver::Locate,
+    Cursor, Error, ErrorClass, ErrorKind, Position, Reader, Result, RetryPolicy, Shard, Stream,
+    Time, driver::Locate,
 };
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -29,6 +29,8 @@ use crate::{
 const GLANCE: Duration = Duration::from_millis(10);
 /// For this long, heads that were sampled after a window's deadline serve the next windows too.
 const FRESH: Duration = Duration::from_secs(1);
+/// A lone window that ends further ahead than this says that it waits.
+const LONG_WAIT: Duration = Duration::from_secs(60);
 
 /// Reads the messages of `span`, and waits for missing ones until its end and the latency timeout
 /// have passed. Partial data is a result: see [`Window::require_complete`].
@@ -56,7 +58,7 @@ pub struct Windows {
 
 impl Windows {
     /// Windows of length `every`, from the one that holds `since`. They are aligned to whole
-    /// multiples of it, in GPS time if the events are. The last is cut at `until`.
+    /// multiples of it from their [origin](WindowOptions::origin). The last is cut at `until`.
     pub async fn open(
         stream: &Stream,
         since: Time,
@@ -71,7 +73,14 @@ impl Windows {
     /// Just one window, for a caller that needs to [stop](Self::stopper) it.
     pub async fn one(stream: &Stream, span: Range<Time>, options: WindowOptions) -> Result<Self> {
         check_span(&span)?;
-        Self::begin(stream, whole(&span), options).await
+        if options.origin.is_some() {
+            return Err(Error::usage("only consecutive windows have an origin"));
+        }
+        let windows = Self::begin(stream, whole(&span), options).await?;
+        if span.end > later(Time::now(), LONG_WAIT) {
+            tracing::warn!("{}: waiting for the window's end, at {}", stream.name(), span.end);
+        }
+        Ok(windows)
     }
 
     /// The windows after the one that gave the cursor. Nothing is repeated or left out, and what
@@ -87,6 +96,15 @@ impl Windows {
             return Self::open(stream, after.start, until, every, options).await;
         }
         options.check()?;
+        if after.clock != options.clock() {
+            return Err(Error::new(
+                ErrorKind::Cursor,
+                "the cursor is of windows with another event time",
+            )
+            .remedy(
+                "Give the time field or header that they had, and GPS time only if they had it",
+            ));
+        }
         let grid = Grid { start: after.start, ..grid(after.since, until, every, &options)? };
         let seen: BTreeMap<_, _> =
             after.seen.marks().iter().map(|mark| (mark.shard, mark.position.offset)).collect();
@@ -170,6 +188,7 @@ impl Windows {
             since: self.sorter.since,
             expired: (self.tracks.values().filter_map(|track| track.expired).max())
                 .filter(|expired| *expired >= self.sorter.since),
+            clock: self.options.clock(),
             from: feed::cursor(&self.base, &self.tracks, Track::owed),
             seen: feed::cursor(&self.base, &self.tracks, seen),
         }
@@ -393,6 +412,7 @@ impl Windows {
         report.judge(
             bucket.coverage.map(|coverage| coverage.missing()),
             std::mem::take(&mut self.rescanned),
+            self.sorter.why_empty(),
         );
 
         let tracks =
@@ -426,7 +446,11 @@ fn grid(since: Time, end: Option<Time>, every: Duration, options: &WindowOptions
         return Err(Error::usage("consecutive windows must be at least 1ms long"));
     }
     let every = every.as_nanos() as i128;
-    let clock = if options.is_gps() { since.gps_nanos() } else { nanos(since) };
+    let clock = match options.origin {
+        Some(origin) => nanos(since) - nanos(origin),
+        None if options.is_gps() => since.gps_nanos(),
+        None => nanos(since),
+    };
     let start = time_at(nanos(since) - clock.rem_euclid(every));
     Ok(Grid { start, phase: start, every, end })
 }

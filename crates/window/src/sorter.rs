@@ -10,7 +10,7 @@ use std::{
 use ackline::{Bytes, Error, ErrorKind, MessageBatch, Result, Time};
 
 use crate::{
-    Row, Segments, WindowOptions,
+    EventTime, Row, Segments, WindowOptions,
     feed::{Track, Tracks},
     later, nanos,
     rows::Pile,
@@ -197,6 +197,14 @@ impl Sorter {
         if offset < track.sought {
             self.probe_failure.get_or_insert_with(|| error.message().to_owned());
         } else if offset >= track.seen {
+            let may_belong = |time: &Time| {
+                *time >= self.grid.start && self.grid.end.is_none_or(|end| *time < end)
+            };
+            if self.stamper.readings.iter().any(may_belong) {
+                return Err(error.remedy(
+                    "Say how it is written (--time-format, time_format), as in '%m/%d/%Y %H:%M'",
+                ));
+            }
             if self.options.strict {
                 return Err(error);
             }
@@ -286,6 +294,19 @@ impl Sorter {
             Some(cause) => Err(bad(format!("no message has a usable time, as with {cause}"))
                 .remedy("Check the name of the time field or header, and the time unit")),
             None => Ok(()),
+        }
+    }
+
+    /// What helps to find a mistake in the settings, while no message has belonged to any window.
+    pub fn why_empty(&self) -> Option<String> {
+        match (&self.options.time, self.stamper.span()) {
+            _ if self.placed => None,
+            (EventTime::Message, _) => {
+                Some("it goes by the messages' own times, and no field".into())
+            }
+            (_, span) => {
+                span.map(|(first, last)| format!("the times read go from {first} to {last}"))
+            }
         }
     }
 

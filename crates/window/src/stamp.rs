@@ -1,13 +1,14 @@
 //! Finding a message's event time, and noticing when all of them look wrong.
 
-use std::{borrow::Cow, ops::Range};
+use std::{borrow::Cow, ops::Range, time::Duration};
 
 use ackline::{Error, ErrorKind, RecordRef, Result, Time, TimeUnit};
 use ackline_table::walk;
 
-use crate::{EventTime, WindowOptions, channels};
+use crate::{EventTime, WindowOptions, channels, later};
 
 const YEAR_1973: Time = Time::from_millis(100_000_000_000);
+const NARROW: Duration = Duration::from_secs(24 * 3600);
 const UNITS: [(TimeUnit, &str); 5] = [
     (TimeUnit::Gps, "gps"),
     (TimeUnit::Seconds, "s"),
@@ -42,23 +43,28 @@ pub(crate) struct Stamper {
     extremes: Option<[(Time, String); 2]>,
     /// The times of the rows that the last message carried.
     pub rows: Vec<Time>,
+    /// What the last message's time could be, if its day and month could be swapped.
+    pub readings: Vec<Time>,
 }
 
 impl Stamper {
     pub fn stamp(&mut self, record: &RecordRef<'_>, options: &WindowOptions) -> Result<Time> {
         self.rows.clear();
-        let (text, unit): (Cow<'_, str>, _) = match &options.time {
+        self.readings.clear();
+        let text: Cow<'_, str> = match &options.time {
             EventTime::Message => {
                 let time = record.time.ok_or_else(|| bad("it has no time"))?;
                 if !options.is_gps() {
                     return Ok(self.note(time, ""));
                 }
-                (time.millis().to_string().into(), Some(TimeUnit::Gps))
+                let text = time.millis().to_string();
+                let time = Time::parse(&text, Some(TimeUnit::Gps));
+                return Ok(self.note(time.map_err(|error| bad(error.message()))?, &text));
             }
             EventTime::Header(name) => {
                 let value = record.headers.get(name.as_bytes());
                 let value = value.ok_or_else(|| bad(format!("it has no header `{name}`")))?;
-                (String::from_utf8_lossy(value), options.time_unit)
+                String::from_utf8_lossy(value)
             }
             EventTime::Field(path) => {
                 let (found, features) = lookup(json(record)?, path, options.max_depth)?;
@@ -66,11 +72,21 @@ impl Stamper {
                 if let Some(features) = features {
                     channels::rows(features, options, |_, _, time| self.rows.extend(time))?;
                 }
-                (walk::text(found), options.time_unit)
+                walk::text(found)
             }
         };
-        let time = Time::parse(&text, unit).map_err(|error| bad(error.message()))?;
+        let time = options.read_time(&text).map_err(|error| {
+            if options.time_format.is_none() {
+                self.readings.extend(Time::readings(&text));
+            }
+            bad(error.message())
+        })?;
         Ok(self.note(time, &text))
+    }
+
+    /// The earliest and the latest time so far.
+    pub fn span(&self) -> Option<(Time, Time)> {
+        self.extremes.as_ref().map(|[first, last]| (first.0, last.0))
     }
 
     fn note(&mut self, time: Time, text: &str) -> Time {
@@ -85,6 +101,16 @@ impl Stamper {
 
     /// Refuses times that miss `span` altogether, and look like another unit.
     pub fn check_unit(&self, span: &Range<Time>, options: &WindowOptions) -> Result<()> {
+        let years = Time::from_millis(1_900_000)..=Time::from_millis(2_100_000);
+        let is_year = |time: Time| years.contains(&time) && time.nanos() % 1_000_000_000 == 0;
+        let counts_from_zero = self.span().is_some_and(|(first, _)| first < YEAR_1973);
+        if is_year(span.start) && is_year(span.end) && !counts_from_zero {
+            return Err(Error::usage(format!(
+                "the window begins at {}, since a number counts Unix seconds",
+                span.start
+            ))
+            .remedy("Write a year as a date, such as 2018-01-01"));
+        }
         let Some([first, last]) = &self.extremes else { return Ok(()) };
         let meets = |first: Time, last: Time| first < span.end && last >= span.start;
         if meets(first.0, last.0) {
@@ -94,13 +120,21 @@ impl Stamper {
         let written = |(time, text): &(Time, String)| {
             if text.is_empty() { time.millis().to_string() } else { text.clone() }
         };
-        if written(last).trim().parse::<f64>().is_err() {
+        // A stated unit that gives likely times is doubted only for a narrow window, which another
+        // would hardly meet by chance.
+        let is_stated = options.time_unit.is_some() && last.0 >= YEAR_1973;
+        if written(last).trim().parse::<f64>().is_err()
+            || options.time_format.is_some()
+            || (is_stated && span.end > later(span.start, NARROW))
+        {
             return Ok(());
         }
         let fits = |(unit, _): &&(TimeUnit, &str)| {
             let read = |extreme| Time::parse(&written(extreme), Some(*unit)).ok();
             (!own || [TimeUnit::Gps, TimeUnit::Millis].contains(unit))
-                && read(first).zip(read(last)).is_some_and(|(first, last)| meets(first, last))
+                && read(first)
+                    .zip(read(last))
+                    .is_some_and(|(first, last)| last >= YEAR_1973 && meets(first, last))
         };
         let remedy = match UNITS.iter().find(fits) {
             Some((_, "s")) if options.is_gps() => {

@@ -42,6 +42,10 @@ pub struct Window {
     #[arg(long, value_name = "UNIT", help_heading = "Event time")]
     time_unit: Option<TimeUnit>,
 
+    /// How the time is written there, as in '%m/%d/%Y %H:%M'
+    #[arg(long, value_name = "PATTERN", conflicts_with = "time_unit", help_heading = "Event time")]
+    time_format: Option<String>,
+
     /// What to seek by: message (its time is the event's or later), gps (it holds GPS seconds), append or none [default: none for a field or a header]
     #[arg(long, value_name = "CLOCK", help_heading = "Event time")]
     seek_clock: Option<SeekClock>,
@@ -90,6 +94,16 @@ pub struct Window {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Consecutive windows")]
     pub every: Option<Duration>,
 
+    /// A time at which a window begins, such as a local midnight [default: the start of 1970, or of GPS time]
+    #[arg(
+        long,
+        value_name = "TIME",
+        allow_hyphen_values = true,
+        requires = "every",
+        help_heading = "Consecutive windows"
+    )]
+    origin: Option<Time>,
+
     /// Keep the place after each window there, and go on from it in spite of --since
     #[arg(long, value_name = "FILE", requires = "every", help_heading = "Consecutive windows")]
     pub cursor_file: Option<PathBuf>,
@@ -104,6 +118,14 @@ pub struct Window {
     /// CSV and Parquet: the columns to print [default: every field]
     #[arg(long, value_name = "A,B,…", value_delimiter = ',', help_heading = "Format")]
     pub fields: Vec<String>,
+
+    /// CSV: print no header
+    #[arg(long, requires = "fields", help_heading = "Format")]
+    pub no_header: bool,
+
+    /// CSV: put no ' before text that a spreadsheet would run as a formula
+    #[arg(long, help_heading = "Format")]
+    pub keep_formulas: bool,
 
     #[command(flatten)]
     pub columns: ExtraColumns,
@@ -138,6 +160,8 @@ impl Window {
         let mut options = WindowOptions {
             time,
             time_unit: self.time_unit,
+            time_format: self.time_format.clone(),
+            origin: self.origin,
             seek_clock: self.seek_clock,
             seek_margin: self.seek_margin,
             shards: self.shard.clone(),

@@ -86,6 +86,16 @@ fn a_signal_ends_an_endless_series_and_leaves_the_unfinished_window_for_the_next
 }
 
 #[test]
+fn local_days_of_written_dates_can_be_appended_to_a_table() {
+    let shell = Shell::new();
+    shell.ok(r#"printf '{"t":"02/03/2018 %s","f":"=1"}\n' 07:00 09:00 | ackline write s"#);
+    let days = "ackline window s --since 2018-02-03T12:00 --until 2018-02-04T08:00 --every 1d \
+        --origin 2018-01-01T00:00-08:00 --time-field t --time-format '%m/%d/%Y %H:%M'";
+    let table = shell.ok(&format!("{days} --format csv --fields t,f --no-header --keep-formulas"));
+    assert_eq!(table.trim_end(), "02/03/2018 09:00,=1");
+}
+
+#[test]
 fn bad_input_names_its_cause() {
     let shell = with_seconds("0 1");
     for (flags, status, cause) in [
