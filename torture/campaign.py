@@ -1,6 +1,7 @@
 """One campaign: bursts of faults, after each of which every confirmed message must arrive."""
 
 import random
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -151,6 +152,10 @@ class Campaign:
         if self._catches_up():
             return True
         self._note("did not catch up; starting every client anew")
+        for address in (self.route.source, self.route.dest):
+            command = [str(self.rig.ackline), "info", address]
+            with self.log.open("a") as log:
+                subprocess.run(command, env=self.rig.env, stdout=log, stderr=log, check=False)
         for client in self.rig.clients:
             client.kill()
         recovered = self._catches_up()

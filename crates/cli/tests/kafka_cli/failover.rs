@@ -1,4 +1,9 @@
-//! Three nodes, of which the leader is killed under load while readers come and go.
+//! Three nodes, which are killed or cut off while readers work.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use ackline_testkit::proxy::Proxy;
 
 use crate::command::*;
 use crate::server::{OwnServer, kcat, wait_until};
@@ -56,4 +61,37 @@ fn no_confirmed_message_is_missing_and_each_key_stays_in_order() {
         assert_each_once(&out, count);
         assert_first_copies_in_order(&out);
     }
+}
+
+/// Each time that the last node goes, librdkafka drops brokers with checks of offsets pending.
+#[test]
+fn readers_outlast_a_cluster_whose_last_node_comes_and_goes() {
+    let proxies = [(); 3].map(|()| Proxy::unconnected());
+    let hosts = proxies.each_ref().map(|proxy| proxy.address().to_string());
+    let cluster = OwnServer::start("kafka3", Some(hosts.join(" ")));
+    let nodes = cluster.variable("3_PROXIED").split(',');
+    proxies.iter().zip(nodes).for_each(|(proxy, node)| proxy.forward_to(node));
+    let address = topic_on(&hosts.join(","), 24);
+    let write = |numbers| call(&format!("write {address} --key-field n"), &numbered(numbers)).ok();
+    let read = format!("read {address} -f -X reconnect.backoff.max.ms=20");
+    let mut readers = [(); 6].map(|()| Running::start(&read));
+    let mut all_have = |count| {
+        for reader in &mut readers {
+            reader.wait_for("all have come", |out| first_missing(out, count).is_none());
+        }
+    };
+    write(0..500);
+    all_have(500);
+
+    let mut chance = fastrand::Rng::with_seed(1);
+    for _ in 0..200 {
+        proxies.iter().for_each(Proxy::refuse);
+        sleep(Duration::from_millis(chance.u64(20..100)));
+        proxies[0].heal();
+        sleep(Duration::from_millis(chance.u64(10..250)));
+    }
+    proxies.iter().for_each(Proxy::heal);
+    write(500..1000);
+    all_have(1000);
+    readers.into_iter().for_each(|reader| assert_each_once(&reader.signal("TERM").out, 1000));
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 use std::{mem, ptr, thread};
@@ -11,6 +11,7 @@ use ackline_core::Time;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::answers::Answers;
 use super::{
     Code, Failure, IS_CHECKED_SERIES, Outcome, Owned, Reason, Reports, c_string, slice, sys, text,
 };
@@ -67,8 +68,7 @@ struct Context {
     last_failure: Mutex<Option<String>>,
     /// Set once no broker can be reached, or one refuses us.
     trouble: watch::Sender<Option<Failure>>,
-    metadata_answers: AtomicU64,
-    fetched_bytes: AtomicU64,
+    answers: Answers,
 }
 
 struct Conf(Owned<sys::rd_kafka_conf_t>);
@@ -144,8 +144,7 @@ impl Client {
             extensions: settings.extensions,
             last_failure: Mutex::default(),
             trouble: watch::Sender::default(),
-            metadata_answers: AtomicU64::new(0),
-            fetched_bytes: AtomicU64::new(0),
+            answers: Answers::default(),
         });
         let mut reason = Reason::new();
         // SAFETY: the context outlives the client, which on success takes the configuration.
@@ -153,9 +152,7 @@ impl Client {
             let raw = conf.0.ptr();
             let opaque: *mut c_void = Arc::as_ptr(&context).cast_mut().cast();
             sys::rd_kafka_conf_set_opaque(raw, opaque);
-            let name = c"ackline".as_ptr();
-            let added = sys::rd_kafka_conf_interceptor_add_on_new(raw, name, Some(on_new), opaque);
-            Failure::check(added)?;
+            context.answers.watch(raw)?;
             sys::rd_kafka_conf_set_events(raw, events);
             sys::rd_kafka_conf_set_log_cb(raw, Some(on_log));
             sys::rd_kafka_conf_set_background_event_cb(raw, Some(on_event));
@@ -199,12 +196,12 @@ impl Client {
 
     /// How many answers about topics and leaders have come. Each is counted before it takes effect.
     pub fn metadata_answers(&self) -> u64 {
-        self.handle().context.metadata_answers.load(SeqCst)
+        self.handle().context.answers.metadata.load(SeqCst)
     }
 
     /// The bytes of all answers to fetches, but for those too small to have held much.
     pub fn fetched_bytes(&self) -> u64 {
-        self.handle().context.fetched_bytes.load(SeqCst)
+        self.handle().context.answers.fetched_bytes.load(SeqCst)
     }
 
     /// Changes `fetch.max.bytes` for later fetches. librdkafka has no call for that, and documents a
@@ -305,46 +302,6 @@ impl Topic {
     pub fn ptr(&self) -> *mut sys::rd_kafka_topic_t {
         self.handle.ptr()
     }
-}
-
-unsafe extern "C" fn on_new(
-    client: *mut sys::rd_kafka_t,
-    _conf: *const sys::rd_kafka_conf_t,
-    context: *mut c_void,
-    _reason: *mut c_char,
-    _reason_size: usize,
-) -> sys::rd_kafka_resp_err_t {
-    let name = c"ackline".as_ptr();
-    // SAFETY: this is the one place where librdkafka lets an interceptor be added.
-    unsafe {
-        sys::rd_kafka_interceptor_add_on_response_received(client, name, Some(on_answer), context)
-    }
-}
-
-unsafe extern "C" fn on_answer(
-    _client: *mut sys::rd_kafka_t,
-    _socket: c_int,
-    _broker_name: *const c_char,
-    _broker: i32,
-    request: i16,
-    _version: i16,
-    _correlation: i32,
-    size: usize,
-    _round_trip: i64,
-    _error: sys::rd_kafka_resp_err_t,
-    context: *mut c_void,
-) -> sys::rd_kafka_resp_err_t {
-    const FETCH: i16 = 1;
-    const METADATA: i16 = 3;
-    // SAFETY: the opaque pointer is the client's context.
-    let context = unsafe { &*context.cast::<Context>() };
-    match request {
-        METADATA if size > 0 => _ = context.metadata_answers.fetch_add(1, SeqCst),
-        // An idle reader's empty answers would pass for messages that do not grow.
-        FETCH if size >= 16 << 10 => _ = context.fetched_bytes.fetch_add(size as u64, SeqCst),
-        _ => {}
-    }
-    sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR
 }
 
 unsafe extern "C" fn on_log(

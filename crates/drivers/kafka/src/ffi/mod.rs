@@ -8,6 +8,7 @@
 //! after it, so the client is destroyed last.
 
 mod admin;
+mod answers;
 mod client;
 mod consumer;
 mod list;

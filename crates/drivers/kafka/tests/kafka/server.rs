@@ -50,7 +50,8 @@ fn servers() -> PathBuf {
 }
 
 impl OwnServer {
-    /// Starts `kafka` or `kafka3`. `proxy` is where the `PROXIED` listener says that it is.
+    /// Starts `kafka` or `kafka3`. `proxy` is where the `PROXIED` listener says that it is, with
+    /// spaces between those of several nodes.
     pub fn start(name: &'static str, proxy: Option<String>) -> Self {
         let state = TempDir::new().unwrap();
         let mut reaper = Command::new("sh");
@@ -62,7 +63,8 @@ impl OwnServer {
         let mut server =
             Self { name, variables: BTreeMap::new(), reaper: reaper.spawn().unwrap(), state };
         let mut up = server.script("up");
-        for line in run(up.envs(proxy.map(|address| ("KAFKA_PROXY", address))), b"").lines() {
+        let variable = if name == "kafka" { "KAFKA_PROXY" } else { "KAFKA_PROXIES" };
+        for line in run(up.envs(proxy.map(|address| (variable, address))), b"").lines() {
             let (name, value) = line.strip_prefix("export ").unwrap().split_once('=').unwrap();
             server.variables.insert(name.to_owned(), value.replace('\\', ""));
         }
