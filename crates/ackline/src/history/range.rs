@@ -206,8 +206,7 @@ pub(crate) fn corrupt(text: impl Into<String>) -> Error {
 pub(crate) fn lay_out(batch: &Batch, part: &mut dyn FnMut(&[u8])) {
     let BatchParts { values, keys, headers, times } = batch.parts();
     for column in [values, keys, headers] {
-        // Whether a column of nulls has ends depends on the rows that were fetched with them.
-        let filled = column.ends().iter().any(|end| *end != Column::NULL);
+        let filled = is_filled(column);
         part(&[filled.into()]);
         if filled {
             numbers(column.ends(), u32::to_le_bytes, part);
@@ -215,6 +214,11 @@ pub(crate) fn lay_out(batch: &Batch, part: &mut dyn FnMut(&[u8])) {
         }
     }
     numbers(times, i64::to_le_bytes, part);
+}
+
+/// Whether a column of nulls has ends depends on the rows that were fetched with them.
+fn is_filled(column: &Column) -> bool {
+    column.ends().iter().any(|end| *end != Column::NULL)
 }
 
 fn numbers<T: Copy, const N: usize>(
@@ -229,17 +233,33 @@ fn numbers<T: Copy, const N: usize>(
     }
 }
 
+/// Takes only what [`lay_out`] gives, since a copy is laid out anew under the same digest.
 fn parse(mut body: Bytes, rows: usize) -> Option<Batch> {
     let mut take = |length: usize| (length <= body.len()).then(|| body.split_to(length));
     let mut column = || {
-        if take(1)?[0] == 0 {
-            return Some(Column::default());
+        if let flag @ (0 | 2..) = take(1)?[0] {
+            return (flag == 0).then(Column::default);
         }
         let ends = take(rows * 4)?;
         let ends: Vec<_> = ends.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
-        Column::from_parts(take((ends.last()? & !Column::NULL) as usize)?, ends)
+        Column::from_parts(take((ends.last()? & !Column::NULL) as usize)?, ends).filter(is_filled)
     };
     let (values, keys, headers) = (column()?, column()?, column()?);
     let times = take(rows * 8)?.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect();
     Batch::from_parts(BatchParts { values, keys, headers, times }).filter(|_| body.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_that_would_be_laid_out_otherwise_is_refused() {
+        // One message with these values, no key, no headers and the time zero.
+        let rows = |values: &[u8]| parse([values, &[0; 10]].concat().into(), 1).map(|x| x.len());
+        assert_eq!(rows(&[0]), Some(1));
+        assert_eq!(rows(&[1, 1, 0, 0, 0, b'x']), Some(1));
+        assert_eq!(rows(&[5, 1, 0, 0, 0, b'x']), None);
+        assert_eq!(rows(&[1, 0, 0, 0, 0x80]), None);
+    }
 }
