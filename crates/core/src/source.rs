@@ -23,6 +23,8 @@ pub struct SourceSpec {
     /// The heads at which the reader will stop, if it does not follow. A shared group's source must
     /// stop there by itself, and any other may.
     pub end: Option<Vec<Mark>>,
+    /// The longest that the reader goes without a fetch, which is after [`LogEvent::Revoking`].
+    pub longest_pause: Duration,
 }
 
 /// An open source.

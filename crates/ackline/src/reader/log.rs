@@ -23,6 +23,7 @@ use super::{
     shared::Extent,
 };
 use crate::{
+    ReaderOptions,
     retry::{Attempts, Connection},
     wait,
 };
@@ -38,6 +39,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const BATCH: Budget = Budget { messages: 100_000, bytes: 1 << 20, wait: POLL };
 
 type Link = Connection<dyn LogSource>;
+
+/// How long the commit of a shard that is leaving may take. If it fails, that costs only duplicates,
+/// and the group must not wait for ever.
+pub(super) fn last_commit(options: &ReaderOptions) -> Duration {
+    options.revoke_timeout.max(PATIENCE)
+}
 
 /// Reads until the reader closes. The result is that of the last commit.
 pub(super) async fn run(reader: &Arc<Shared>, source: Box<dyn LogSource>) -> Result<()> {
@@ -244,8 +251,7 @@ impl Fetcher<'_> {
         while in_hand() && Instant::now() < deadline {
             sleep(Duration::from_millis(5)).await;
         }
-        // A commit that fails here costs only duplicates, and the group must not wait for ever.
-        let _ = timeout(reader.options.revoke_timeout.max(PATIENCE), reader.flush()).await;
+        let _ = timeout(last_commit(&reader.options), reader.flush()).await;
         self.forget(shards);
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ackline_core::{Locate, Mark, Model, Position, Result, Shard, Source, SourceSpec};
 
+use super::log;
 use crate::{Cursor, ReaderOptions, Start, Stream, cursor::Origin};
 
 pub(super) type Places = BTreeMap<Shard, Position>;
@@ -62,6 +63,7 @@ pub(super) async fn connect(
         spec.group = options.joined().cloned();
         spec.shared = options.leases(stream);
         spec.rewind = options.rewind.is_some();
+        spec.longest_pause = options.revoke_timeout.saturating_add(log::last_commit(options));
 
         let resumes = !plan.consumed.is_empty() && !spec.rewind;
         let start = if resumes { &Start::Beginning } else { start };

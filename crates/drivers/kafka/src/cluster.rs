@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ackline_core::{Error, ErrorClass, ErrorKind, Result, Shard};
+use ackline_core::{Error, ErrorClass, ErrorKind, Result, Shard, SourceSpec};
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
@@ -86,7 +86,8 @@ impl Cluster {
 
     /// A group's commits on every topic. A group that does not exist has none.
     pub async fn all_commits(&self, group: &str) -> Result<Vec<Entry>> {
-        let connect = || Client::new(Role::Consumer, self.config.consumer(Some(group), true));
+        let spec = SourceSpec { group: Some(group.into()), ..SourceSpec::default() };
+        let connect = || Client::new(Role::Consumer, self.config.consumer(&spec));
         or_nothing(ask(&self.grouped, connect, |client| client.commits(group)).await)
     }
 

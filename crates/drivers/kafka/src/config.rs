@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::time::Duration;
 
-use ackline_core::{Address, Error, Options, Result, Shard};
+use ackline_core::{Address, Error, Options, Result, Shard, SourceSpec};
 
 use crate::ffi::{Entry, Hash, NewTopic, Settings, Token};
 use crate::options::admit;
@@ -32,6 +32,12 @@ const REFRESH_MS: u64 = 10_000;
 /// The most that one fetch brings. Each message takes several hundred bytes beside its own once it is
 /// parsed, and more once it is decompressed, so librdkafka's 50 MiB can grow to gigabytes.
 pub const FETCH_BYTES: u64 = 1 << 20;
+
+/// What a member may take to join again, beyond the engine's longest pause.
+const POLL_SLACK_MS: u128 = 25_000;
+
+/// The bounds of the interval between polls: librdkafka's own session timeout, and its limit.
+const POLL_MS: (u128, u128) = (45_000, 86_400_000);
 
 impl Config {
     pub fn new(address: Address) -> Result<Self> {
@@ -227,8 +233,12 @@ impl Config {
         )
     }
 
-    /// `bounded` says that the reader stops at an end.
-    pub fn consumer(&self, group: Option<&str>, bounded: bool) -> Settings {
+    pub fn consumer(&self, spec: &SourceSpec) -> Settings {
+        // A broker can keep dead members after a restart, and then waits this long for them to join.
+        // librdkafka's five minutes are for programs that do not poll while they work.
+        let session = self.number("session.timeout.ms").unwrap_or(0).into();
+        let poll = (spec.longest_pause.as_millis() + POLL_SLACK_MS).max(session);
+        let poll = poll.clamp(POLL_MS.0, POLL_MS.1).to_string();
         // librdkafka refuses a fetch size below the message size.
         let fetch = FETCH_BYTES.max(self.number("message.max.bytes").unwrap_or(0)).to_string();
         let mut defaults = vec![
@@ -239,8 +249,9 @@ impl Config {
             // librdkafka's second would leave a quick reader idle each time that the queue had filled.
             ("fetch.queue.backoff.ms", "5"),
             // A fetch that waits holds up the broker's other partitions, and the news of an end.
-            ("fetch.wait.max.ms", if bounded { "10" } else { "100" }),
+            ("fetch.wait.max.ms", if spec.end.is_some() { "10" } else { "100" }),
             ("fetch.error.backoff.ms", "100"),
+            ("max.poll.interval.ms", &poll),
         ];
         let mut fixed = vec![
             ("enable.auto.commit", "false"),
@@ -249,7 +260,7 @@ impl Config {
             ("isolation.level", "read_committed"),
             ("enable.partition.eof", "true"),
         ];
-        fixed.extend(group.map(|group| ("group.id", group)));
+        fixed.extend(spec.group.as_deref().map(|group| ("group.id", group)));
         // Under the newer protocol the broker sets these three.
         if !self.get("group.protocol").is_some_and(|name| name.eq_ignore_ascii_case("consumer")) {
             defaults.extend([
@@ -350,6 +361,23 @@ mod tests {
         assert_eq!(named("kafka://a:1,[::1]:2,c/y,x,y/?linger.ms=1"), "kafka://a:1,[::1]:2,c/x,y");
         assert_eq!(named("kafka:///t?bootstrap.servers=SSL://a:1, b:2"), "kafka://a:1,b:2/t");
         assert_eq!(named("kafka://a/t?bootstrap.servers=b"), "kafka://a/t");
+    }
+
+    #[test]
+    fn a_group_waits_for_a_member_only_as_long_as_it_may_need() {
+        for (options, pause, millis) in [
+            ("", 20, "45000"),
+            ("", 240, "265000"),
+            ("", u64::MAX, "86400000"),
+            ("session.timeout.ms=90000", 20, "90000"),
+            ("max.poll.interval.ms=12000", 20, "12000"),
+        ] {
+            let spec =
+                SourceSpec { longest_pause: Duration::from_secs(pause), ..Default::default() };
+            let settings = config(&format!("kafka://a/t?{options}")).unwrap().consumer(&spec);
+            let last = settings.properties.iter().rfind(|(name, _)| name == "max.poll.interval.ms");
+            assert_eq!(last.unwrap().1, millis, "{options}");
+        }
     }
 
     #[test]

@@ -60,7 +60,7 @@ enum Step {
 impl KafkaSource {
     pub async fn open(cluster: Arc<Cluster>, spec: &SourceSpec) -> Result<Self> {
         let topics = cluster.describe().await?;
-        let settings = cluster.config.consumer(spec.group.as_deref(), spec.end.is_some());
+        let settings = cluster.config.consumer(spec);
         let consumer = Consumer::new(settings, &cluster.config.topics).map_err(|x| classify(&x))?;
         let all = spec.group.is_none().then(|| shards_of(&topics));
         let state = State {
